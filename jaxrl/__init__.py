@@ -1,0 +1,71 @@
+"""Fast, correct and readable reinforcement learning in JAX."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from jaxrl.errors import ConfigError, NonFiniteError
+
+if TYPE_CHECKING:
+    from jaxrl import collectors, envs, learners, networks, ops, testing
+    from jaxrl.algorithms import a2c, ppo
+    from jaxrl.assembly import Algorithm, State, algorithm
+    from jaxrl.networks.policy import Policy
+    from jaxrl.networks.policy_file import load_policy
+    from jaxrl.settings import Settings, setting
+    from jaxrl.training.evaluation import evaluate
+    from jaxrl.training.run import Run
+    from jaxrl.training.run_folder import load
+    from jaxrl.training.train import train
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that `jaxrl --help` does not wait for JAX.
+_SUBPACKAGES = ("collectors", "envs", "learners", "networks", "ops", "testing")
+_HOMES = {
+    "algorithms": ("a2c", "ppo"),
+    "assembly": ("Algorithm", "State", "algorithm"),
+    "networks.policy": ("Policy",),
+    "networks.policy_file": ("load_policy",),
+    "settings": ("Settings", "setting"),
+    "training.evaluation": ("evaluate",),
+    "training.run": ("Run",),
+    "training.run_folder": ("load",),
+    "training.train": ("train",),
+}
+
+__all__ = [
+    "Algorithm",
+    "ConfigError",
+    "NonFiniteError",
+    "Policy",
+    "Run",
+    "Settings",
+    "State",
+    "a2c",
+    "algorithm",
+    "collectors",
+    "envs",
+    "evaluate",
+    "learners",
+    "load",
+    "load_policy",
+    "networks",
+    "ops",
+    "ppo",
+    "setting",
+    "testing",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return importlib.import_module(f"jaxrl.{name}")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"jaxrl.{home}"), name)
+    raise AttributeError(f"module 'jaxrl' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

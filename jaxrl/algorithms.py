@@ -1,0 +1,38 @@
+"""The algorithms: each is a collector joined to a learner."""
+
+from typing import Any
+
+from jaxrl import collectors, learners
+from jaxrl.assembly import Recipe, algorithm
+from jaxrl.collectors import Collector
+from jaxrl.envs.adapter import Env
+from jaxrl.learners import Learner
+
+
+class PPO(learners.PPOSettings, collectors.RolloutSettings):
+    def check(self) -> None:
+        self.check_batch(self.num_envs * self.num_steps)
+
+
+@algorithm(PPO)
+def ppo(env: Env, settings: PPO, **parts: Any) -> tuple[Collector, Learner]:
+    """Proximal policy optimisation, for discrete or continuous actions."""
+    learner = learners.ppo(env.observation_space, env.action_space, settings, **parts)
+    return collectors.rollout(env, settings), learner
+
+
+class A2C(learners.A2CSettings, collectors.RolloutSettings):
+    num_steps: int = 8
+
+    def check(self) -> None:
+        self.check_batch(self.num_envs * self.num_steps)
+
+
+@algorithm(A2C)
+def a2c(env: Env, settings: A2C, **parts: Any) -> tuple[Collector, Learner]:
+    """Advantage actor-critic, for discrete or continuous actions."""
+    learner = learners.a2c(env.observation_space, env.action_space, settings, **parts)
+    return collectors.rollout(env, settings), learner
+
+
+ALGORITHMS: dict[str, Recipe] = {recipe.name: recipe for recipe in (ppo, a2c)}

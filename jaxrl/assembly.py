@@ -1,0 +1,151 @@
+"""Resolve settings, then join a collector to a learner. Every algorithm is made here."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+from jax import Array
+
+from jaxrl import ops
+from jaxrl.collectors.base import Collector, CollectorState, Metrics
+from jaxrl.envs.adapter import Env
+from jaxrl.envs.make import make_env, replace_params
+from jaxrl.errors import unknown_name
+from jaxrl.learners.base import Learner, LearnerState
+from jaxrl.networks.policy import Policy
+from jaxrl.presets import presets
+from jaxrl.settings import Settings, refuse_unused
+
+DEFAULT_STEPS = 500_000
+PARTS = ("network", "optimizer", "loss")
+
+
+class State(NamedTuple):
+    """Everything that changes during training."""
+
+    collector: CollectorState
+    learner: LearnerState
+
+    @property
+    def params(self) -> Any:
+        return self.learner.params
+
+    @property
+    def settings(self) -> Any:
+        return self.learner.settings
+
+    @property
+    def env_steps(self) -> ops.Counter:
+        return self.collector.steps
+
+
+class Algorithm(NamedTuple):
+    """Pure functions over a `State`, and the facts that `train` needs about them."""
+
+    init: Callable[..., State]
+    """(key, *, env_params=overrides, **traced_settings) -> state"""
+    update: Callable[[State], tuple[State, Metrics]]
+    policy: Callable[[State], Policy]
+    steps_per_update: int
+    name: str
+    env: Env
+    settings: Mapping[str, Any]
+    """The resolved settings that have an effect."""
+    default_steps: int
+    parts: tuple[str, ...]
+    """Which of `network`, `optimizer` and `loss` were replaced."""
+    rebuild: Callable[..., "Algorithm"]
+    """(**options) -> the same algorithm with those options changed."""
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{name}={value!r}" for name, value in self.settings.items())
+        return f"{self.name}({self.env.name!r}, {settings})"
+
+    def __hash__(self) -> int:
+        return hash(self.update)
+
+
+Build = Callable[..., tuple[Collector, Learner]]
+
+
+class Recipe:
+    """Makes an `Algorithm` for an environment. `jaxrl.ppo` is one."""
+
+    def __init__(self, build: Build, settings_class: type[Settings]):
+        self.build, self.settings_class = build, settings_class
+        self.name, self.__doc__ = build.__name__, inspect.getdoc(build)
+
+    def __repr__(self) -> str:
+        return f"<jaxrl algorithm {self.name}>"
+
+    def __call__(
+        self,
+        env: Any,
+        *,
+        env_params: Any = None,
+        env_kwargs: Mapping[str, Any] | None = None,
+        preset: bool = True,
+        backend: str = "auto",
+        **options: Any,
+    ) -> Algorithm:
+        """Resolve the settings (defaults, then the preset, then `options`) and build."""
+        if backend not in ("auto", "xla"):
+            raise unknown_name("backend", backend, ("auto", "xla"))
+        adapted = make_env(env, env_params, env_kwargs)
+        given = {name: value for name, value in options.items() if name not in PARTS}
+        parts = {name: options[name] for name in PARTS if options.get(name) is not None}
+        tuned = presets(self.name).get(adapted.name, {}) if preset else {}
+        default_steps = tuned.pop("steps", DEFAULT_STEPS)
+        settings = self.settings_class().replace(**(tuned | given))
+        settings.check()
+        collector, learner = self.build(adapted, settings, **parts)
+        unused = {**collector.unused, **learner.unused}
+        refuse_unused(given, unused)
+
+        def rebuild(**changes: Any) -> Algorithm:
+            return self(adapted, **{"preset": preset, "backend": backend, **options, **changes})
+
+        return Algorithm(
+            *_join(adapted, collector, learner),
+            steps_per_update=collector.steps_per_update,
+            name=self.name,
+            env=adapted,
+            settings={name: value for name, value in vars(settings).items() if name not in unused},
+            default_steps=default_steps,
+            parts=tuple(parts),
+            rebuild=rebuild,
+        )
+
+
+def algorithm(settings_class: type[Settings]) -> Callable[[Build], Recipe]:
+    """Decorate `build(env, settings, **parts) -> (collector, learner)` to define an algorithm."""
+    return lambda build: Recipe(build, settings_class)
+
+
+def _join(env: Env, collector: Collector, learner: Learner) -> tuple[Any, Any, Any]:
+    def make_policy(state: LearnerState, normalizer: Any, bounds: Any) -> Policy:
+        spaces = env.observation_space, env.action_space
+        return Policy(learner.policy_params(state), normalizer, bounds, learner.network, *spaces)
+
+    def init(key: Array, *, env_params: Mapping[str, Any] = {}, **traced: Any) -> State:
+        refuse_unused(traced, collector.unused)
+        params = replace_params(env.params, env_params)
+        collector_key, learner_key = jax.random.split(key)
+        learning = learner.init(learner_key, **traced)
+        untrained = make_policy(learning, None, env.bounds(params))
+        return State(collector.init(collector_key, params, untrained, learning.settings), learning)
+
+    def policy(state: State) -> Policy:
+        return make_policy(
+            state.learner, state.collector.observation_moments, state.collector.bounds
+        )
+
+    def update(state: State) -> tuple[State, Metrics]:
+        collecting, batch, episodes = collector.collect(
+            state.collector, policy(state), state.settings
+        )
+        learning, losses = learner.update(state.learner._replace(steps=state.env_steps), batch)
+        return State(collecting, learning), episodes | losses
+
+    return init, update, policy

@@ -1,0 +1,104 @@
+"""What every collector keeps: environments, normalisers, episode statistics and a step count."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl import ops
+from jaxrl.envs.adapter import Env
+from jaxrl.envs.spaces import Bounds
+from jaxrl.networks.policy import Policy
+from jaxrl.settings import Settings, setting
+
+Metrics = dict[str, Array]
+
+
+class CollectorSettings(Settings):
+    num_envs: int = setting(16, "Environments run side by side.", at_least=1)
+    normalize_observations: bool = setting(False, "Standardise by a running mean and variance.")
+
+
+class Tally(NamedTuple):
+    """Sums over each environment's unfinished episode."""
+
+    episode_return: Array
+    length: Array
+    discounted_return: Array
+
+
+class CollectorState(NamedTuple):
+    key: Array
+    steps: ops.Counter
+    env_params: Any
+    bounds: Bounds | None
+    env_state: Any
+    observation: Array
+    tally: Tally
+    episode_means: Metrics
+    observation_moments: ops.Moments | None
+    return_moments: ops.Moments | None = None
+
+
+class Collector(NamedTuple):
+    """Turns a policy and environments into batches.
+
+    `init(key, env_params, policy, settings) -> state`, and
+    `collect(state, policy, settings) -> (state, batch, metrics)`.
+    """
+
+    init: Callable[[Array, Any, Policy, Any], CollectorState]
+    collect: Callable[[CollectorState, Policy, Any], tuple[CollectorState, Any, Metrics]]
+    steps_per_update: int
+    unused: Mapping[str, str] = {}
+
+
+def start_envs(
+    env: Env, key: Array, env_params: Any, settings: CollectorSettings
+) -> CollectorState:
+    keys = jax.random.split(key, settings.num_envs + 1)
+    params = env.traced_params(env_params)
+    observation, env_state = jax.vmap(env.reset, (0, None))(keys[1:], params)
+    moments = None
+    if settings.normalize_observations:
+        # Centre the first batch at least. With a count of zero, real statistics replace these.
+        moments = ops.init_moments(observation.shape[1:])
+        moments = moments._replace(mean=observation.mean(0, dtype=jnp.float32))
+    return CollectorState(
+        key=keys[0],
+        steps=ops.Counter.of(0),
+        env_params=params,
+        bounds=env.bounds(env_params),
+        env_state=env_state,
+        observation=observation,
+        tally=Tally(*(jnp.zeros(settings.num_envs, jnp.float32) for _ in Tally._fields)),
+        episode_means={
+            name: jnp.zeros((), jnp.float32) for name in ("episode_return", "episode_length")
+        },
+        observation_moments=moments,
+    )
+
+
+def record_episodes(
+    state: CollectorState, returns: Array, lengths: Array, ended: Array
+) -> tuple[CollectorState, Metrics]:
+    """Means over the episodes that `ended`. If none did, the last means stand."""
+    episodes = ended.sum(dtype=jnp.float32)
+    means = {
+        name: jnp.where(
+            episodes > 0,
+            jnp.sum(values, where=ended) / jnp.maximum(episodes, 1),
+            state.episode_means[name],
+        )
+        for name, values in (("episode_return", returns), ("episode_length", lengths))
+    }
+    return state._replace(episode_means=means), {**means, "episodes": episodes}
+
+
+def record_observations(state: CollectorState, observations: Array) -> CollectorState:
+    if state.observation_moments is None:
+        return state
+    moments = ops.update_moments(state.observation_moments, observations)
+    return state._replace(observation_moments=moments)

@@ -1,0 +1,124 @@
+"""Fixed-length rollouts from environments that restart by themselves."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl import ops
+from jaxrl.collectors.base import (
+    Collector,
+    CollectorSettings,
+    CollectorState,
+    Metrics,
+    Tally,
+    record_episodes,
+    record_observations,
+    start_envs,
+)
+from jaxrl.envs.adapter import Env
+from jaxrl.networks.exploration import draw_noise, sample_with
+from jaxrl.networks.policy import Policy
+from jaxrl.ops import shards
+from jaxrl.settings import setting
+
+
+class RolloutSettings(CollectorSettings):
+    num_steps: int = setting(128, "Steps in each environment per update.", at_least=1)
+    normalize_rewards: bool = setting(False, "Scale by the running spread of discounted returns.")
+
+
+class Rollout(NamedTuple):
+    """Transitions, `[num_steps, num_envs, ...]`.
+
+    Observations are encoded and normalised, and actions are on the network's scale, unclipped.
+    At an episode's end, `next_observation` is its final one.
+    """
+
+    observation: Array
+    action: Array
+    reward: Array
+    terminated: Array
+    truncated: Array
+    next_observation: Array
+
+
+def rollout(env: Env, settings: RolloutSettings) -> Collector:
+    def init(key: Array, env_params: Any, policy: Policy, settings: Any) -> CollectorState:
+        moments = ops.init_moments() if settings.normalize_rewards else None
+        return start_envs(env, key, env_params, settings)._replace(return_moments=moments)
+
+    def collect(
+        state: CollectorState, policy: Policy, settings: Any
+    ) -> tuple[CollectorState, Rollout, Metrics]:
+        state, raw = run_envs(env, state, policy, settings.num_steps)
+        state, metrics = record_rollout(state, raw, settings.gamma)
+        # The policy holds the statistics that it acted on, so the learner sees the same inputs.
+        return state, normalize_rollout(raw, policy, state.return_moments), metrics
+
+    return Collector(init, collect, settings.num_envs * settings.num_steps)
+
+
+def run_envs(
+    env: Env, state: CollectorState, policy: Policy, num_steps: int
+) -> tuple[CollectorState, Rollout]:
+    """Step every environment `num_steps` times. Only the actor and the dynamics are in the loop."""
+    shape = num_steps, len(state.observation)
+    key, env_key, action_key = jax.random.split(state.key, 3)
+    chances = env.draw(env_key, state.env_params, shape)
+    noise = draw_noise(policy.distribution(state.observation[0]), action_key, shape)
+
+    def step(carry: tuple[Any, Array], draws: Any) -> tuple[tuple[Any, Array], Rollout]:
+        (env_state, observation), (chance, noise) = carry, draws
+        action = sample_with(policy.distribution(observation), noise)
+        result = env.step(chance, env_state, action, state.env_params, state.bounds)
+        outcome = result.reward, result.terminated, result.truncated, result.final_observation
+        return (result.state, result.observation), Rollout(observation, action, *outcome)
+
+    envs, draws = (state.env_state, state.observation), (chances, noise)
+    sharded = shape[1] % shards.count() == 0
+    if sharded:
+        envs, draws = shards.own_part(envs), shards.own_part(draws, axis=1)
+    envs, raw = jax.lax.scan(ops.with_fast_products(jax.vmap(step)), envs, draws)
+    if sharded:
+        envs, raw = shards.gather(envs), shards.gather(raw, axis=1)
+    env_state, observation = envs
+    return state._replace(key=key, env_state=env_state, observation=observation), raw
+
+
+def record_rollout(
+    state: CollectorState, raw: Rollout, gamma: Array
+) -> tuple[CollectorState, Metrics]:
+    """Add a raw rollout to the step count, the episode statistics and the normalisers."""
+    ended = raw.terminated | raw.truncated
+
+    def add(tally: Tally, row: tuple[Array, Array]) -> tuple[Tally, Tally]:
+        reward, ended = row
+        tally = Tally(
+            tally.episode_return + reward,
+            tally.length + 1,
+            gamma * tally.discounted_return + reward,
+        )
+        return Tally(*(jnp.where(ended, 0.0, total) for total in tally)), tally
+
+    tally, totals = jax.lax.scan(add, state.tally, (raw.reward, ended))
+    state = state._replace(tally=tally, steps=state.steps.add(ended.size))
+    if state.return_moments is not None:
+        moments = ops.update_moments(state.return_moments, totals.discounted_return)
+        state = state._replace(return_moments=moments)
+    state = record_observations(state, raw.observation)
+    state, metrics = record_episodes(state, totals.episode_return, totals.length, ended)
+    return state, {**metrics, "reward": raw.reward.mean()}
+
+
+def normalize_rollout(raw: Rollout, policy: Policy, return_moments: ops.Moments | None) -> Rollout:
+    reward = raw.reward
+    if return_moments is not None:
+        # Rewards are scaled but not centred: a shift would change which policy is best.
+        reward = ops.normalize(return_moments._replace(mean=jnp.zeros(())), reward)
+    return raw._replace(
+        observation=policy.normalize(raw.observation),
+        next_observation=policy.normalize(raw.next_observation),
+        reward=reward,
+    )

@@ -1,0 +1,135 @@
+"""The one place that calls an environment."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from gymnax.environments.environment import Environment
+from jax import Array
+
+from jaxrl.envs.spaces import Bounds, Space, action_example, as_space, bounds_of
+
+# Resets with at most this many numbers are drawn for a whole rollout at once.
+_CHEAP_RESET_SIZE = 64
+
+
+class Step(NamedTuple):
+    """One transition. After an episode's end, `state` and `observation` are the next episode's."""
+
+    state: Any
+    observation: Array
+    reward: Array
+    terminated: Array
+    truncated: Array
+    final_observation: Array
+
+
+class Chance(NamedTuple):
+    """The randomness of one step, which does not depend on the state and can be drawn ahead."""
+
+    key: Array
+    restart: Any
+    """The next episode's observation and state or, where those are large, the key for them."""
+
+
+class Env:
+    """One gymnax-style environment with fixed dtypes, encoded observations and bounded actions.
+
+    Build it with `make_env`. Methods handle one environment; `vmap` them for many.
+    """
+
+    def __init__(self, source: Any, params: Any, name: str, arguments: Mapping[str, Any] | None):
+        self.source, self.params, self.name = source, params, name
+        self.arguments = arguments
+        """`env_kwargs` and `env_params` that rebuild it from its name; None if nothing can."""
+        self.action_space: Space = as_space(source.action_space(params))
+        self.observation_space: Space = as_space(source.observation_space(params))
+        if type(source).__module__.startswith("gymnax.environments.minatar"):
+            # MinAtar declares float32 frames, but they hold only small counts.
+            self.observation_space = dataclasses.replace(self.observation_space, dtype="uint8")  # type: ignore[call-arg]
+        # Wrappers and overriding subclasses must go through their own `step`.
+        self._is_plain = all(
+            getattr(getattr(source, method), "__func__", None) is getattr(Environment, method)
+            and getattr(source, method).__self__ is source
+            for method in ("step", "reset")
+        )
+        first, second_state = jax.eval_shape(self._first_step)
+        self._state_dtypes = jax.tree.map(_common_dtype, first[1], second_state)
+        reset_size = sum(leaf.size for leaf in jax.tree.leaves(first))
+        self._resets_ahead = self._is_plain and reset_size <= _CHEAP_RESET_SIZE
+
+    def __repr__(self) -> str:
+        return f"Env({self.name}, {self.observation_space} -> {self.action_space})"
+
+    def traced_params(self, params: Any = None) -> Any:
+        """The parameters as strongly typed arrays, as a state holds them."""
+        chosen = self.params if params is None else params
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), chosen)
+
+    def bounds(self, params: Any = None) -> Bounds | None:
+        return bounds_of(self.source.action_space(self.params if params is None else params))
+
+    def reset(self, key: Array, params: Any) -> tuple[Array, Any]:
+        """The first encoded observation and state of a new episode."""
+        observation, state = self.source.reset(key, params)
+        return self.observation_space.encode(observation), self._typed(state)
+
+    def draw(self, key: Array, params: Any, shape: tuple[int, ...] = ()) -> Chance:
+        """The randomness of `shape` steps."""
+        step_keys, reset_keys = jax.random.split(key, (2, *shape))
+        if not self._resets_ahead:
+            return Chance(step_keys, reset_keys)
+        reset = functools.partial(self.reset, params=params)
+        for _ in shape:
+            reset = jax.vmap(reset)
+        return Chance(step_keys, reset(reset_keys))
+
+    def step(
+        self, chance: Chance, state: Any, action: Array, params: Any, bounds: Bounds | None
+    ) -> Step:
+        """Take an action on the network's scale, and restart if the episode ends."""
+        action = self.action_space.decode(action, bounds)
+        encode = self.observation_space.encode
+        if not self._is_plain:
+            observation, state, *outcome, info = self.source.step(chance.key, state, action, params)
+            final = encode(info["final_observation"])
+            return Step(self._typed(state), encode(observation), *_scalars(*outcome), final)
+
+        key, restart = chance
+        if not self._resets_ahead:
+            restart = self.reset(restart, params)
+        final, state, reward, terminated, _ = self.source.step_env(key, state, action, params)
+        outcome = _scalars(reward, terminated, self.source.is_truncated(state, params))
+        done, final = outcome[1] | outcome[2], encode(final)
+        observation, state = jax.tree.map(
+            lambda new, old: jax.lax.select(done, new, old), restart, (final, self._typed(state))
+        )
+        return Step(state, observation, *outcome, final)
+
+    def _first_step(self) -> tuple[tuple[Array, Any], Any]:
+        reset_key, step_key = jax.random.split(jax.random.key(0))
+        params = self.traced_params()
+        observation, state = self.source.reset(reset_key, params)
+        action = jnp.zeros_like(action_example(self.action_space))
+        action = self.action_space.decode(action, self.bounds())
+        step = self.source.step_env if self._is_plain else self.source.step
+        first = self.observation_space.encode(observation), state
+        return first, step(step_key, state, action, params)[1]
+
+    def _typed(self, state: Any) -> Any:
+        return jax.tree.map(jnp.asarray, state, self._state_dtypes)
+
+
+def _common_dtype(first: Any, second: Any) -> Any:
+    return first.dtype if first.dtype == second.dtype else jnp.result_type(first, second)
+
+
+def _scalars(reward: Any, terminated: Any, truncated: Any) -> tuple[Array, Array, Array]:
+    return (
+        jnp.asarray(reward, jnp.float32).reshape(()),
+        jnp.asarray(terminated, bool).reshape(()),
+        jnp.asarray(truncated, bool).reshape(()),
+    )

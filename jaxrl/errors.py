@@ -1,0 +1,23 @@
+"""The errors that jaxrl raises on purpose."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ConfigError(ValueError):
+    """A mistake in the settings or the input, found before anything compiles."""
+
+
+class NonFiniteError(FloatingPointError):
+    """Training produced a NaN or an infinity."""
+
+
+def unknown_name(kind: str, name: object, known: Iterable[str]) -> ConfigError:
+    """The error for a name that is not among `known`, with the likeliest correction."""
+    by_lowercase = {choice.lower(): choice for choice in known}
+    close = difflib.get_close_matches(str(name).lower(), by_lowercase, n=1)
+    if close:
+        hint = f"Did you mean {by_lowercase[close[0]]!r}?"
+    else:
+        hint = f"Choose from: {', '.join(sorted(by_lowercase.values())) or '(there are none)'}."
+    return ConfigError(f"Unknown {kind} {name!r}. {hint}")

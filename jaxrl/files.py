@@ -1,0 +1,55 @@
+"""Writing files whole or not at all, and checking the version of what is read."""
+
+import contextlib
+import os
+import uuid
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from jaxrl.errors import ConfigError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextlib.contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """Open a file that takes the place of `path` only once it is complete."""
+    target = Path(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: PathLike, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode())
+
+
+@contextlib.contextmanager
+def reading(path: PathLike, what: str) -> Iterator[None]:
+    """Turn any failure to read `path` into a `ConfigError` that names it."""
+    try:
+        yield
+    except (ConfigError, MemoryError):
+        raise
+    except FileNotFoundError as error:
+        raise ConfigError(f"There is no {what} at {path}.") from error
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+        raise ConfigError(f"{path} is damaged or is not a {what} ({cause}).") from error
+
+
+def check_version(header: Mapping[str, Any], newest: int, path: PathLike) -> None:
+    if header["format_version"] > newest:
+        raise ConfigError(
+            f"{path} has format version {header['format_version']}, but this jaxrl reads up to "
+            f"version {newest}. Upgrade jaxrl."
+        )

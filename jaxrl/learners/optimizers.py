@@ -1,0 +1,121 @@
+"""One optimiser step, with gradient clipping and the learning-rate schedule, for every learner."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from jaxrl import ops
+from jaxrl.collectors.base import Metrics
+from jaxrl.errors import ConfigError
+from jaxrl.settings import Settings, setting
+
+OptimizerLike = optax.GradientTransformation | Callable[[Array], optax.GradientTransformation]
+
+
+class OptimizerSettings(Settings):
+    learning_rate: float = setting(3e-4, "The optimiser's first step size.", at_least=0)
+    max_grad_norm: float | None = setting(0.5, "Limit on the gradient's global norm.", above=0)
+    decay_steps: float | None = setting(
+        None, "Environment steps over which the rate falls; `train` uses its budget.", at_least=1
+    )
+    final_rate_fraction: float = setting(
+        0.05, "Share of the learning rate left after the decay; 1 holds it.", above=0, at_most=1
+    )
+
+
+class Flat(NamedTuple):
+    """Marks an elementwise optimiser. It steps one flat vector: a few kernels, not a few per layer."""
+
+    at_rate: Callable[[Array], optax.GradientTransformation]
+
+    def __call__(self, learning_rate: Array) -> optax.GradientTransformation:
+        return self.at_rate(learning_rate)
+
+
+adam = Flat(functools.partial(optax.adam, eps=1e-5))
+rmsprop = Flat(functools.partial(optax.rmsprop, decay=0.99, eps=1e-5, eps_in_sqrt=False))
+
+
+class Optimizer:
+    """An Optax transformation, or a function from the learning rate to one, behind `max_grad_norm`."""
+
+    def __init__(self, optimizer: Any):
+        self.unused: dict[str, str] = {}
+        self._at_rate = optimizer
+        if isinstance(optimizer, optax.GradientTransformation):
+            self._at_rate = lambda rate: optimizer
+            reason = "with a finished optimizer=; pass a function of the rate, such as optax.adam"
+            self.unused = dict.fromkeys(
+                ("learning_rate", "decay_steps", "final_rate_fraction"), reason
+            )
+        elif not (
+            callable(optimizer) and isinstance(optimizer(1e-3), optax.GradientTransformation)
+        ):
+            raise ConfigError(
+                "optimizer= must be an Optax transformation or a function from the learning rate "
+                f"to one, but got {optimizer!r}."
+            )
+
+    def init(self, params: Any, settings: OptimizerSettings) -> Any:
+        return self._at_rate(settings.learning_rate).init(self._pack(params)[0])
+
+    def descend(
+        self,
+        loss: Callable[[Any, Any], tuple[Array, Metrics]],
+        params: Any,
+        state: Any,
+        minibatches: Any,
+        settings: OptimizerSettings,
+        steps: ops.Counter,
+        stop: Callable[[Metrics], Array] | None = None,
+    ) -> tuple[Any, Any, Metrics]:
+        """One step on the mean of `loss(params, row)` for each of `minibatches`, `[steps, rows, ...]`.
+
+        Returns the parameters, the optimiser's state and the mean metrics. The first minibatch
+        whose metrics satisfy `stop` takes no step, nor does any after it.
+        """
+        packed, unpack = self._pack(params)
+        transformation = self._at_rate(rate_at(settings, steps))
+        names: list[str] = []
+
+        def step(carry: Any, minibatch: Any) -> tuple[Any, Array]:
+            (packed, state), running = carry
+            gradient, metrics = ops.mean_gradient(loss, unpack(packed), minibatch)
+            gradient = clip_norm(self._pack(gradient)[0], settings.max_grad_norm)
+            updates, new_state = transformation.update(gradient, state, packed)
+            learned = optax.apply_updates(packed, updates), new_state
+            names[:] = metrics
+            row = jnp.stack([running, *metrics.values()])
+            if stop is not None:
+                running &= ~stop(metrics)
+                learned = optax.tree.where(running, learned, (packed, state))
+            return (learned, running), row
+
+        ((packed, state), _), rows = jax.lax.scan(step, ((packed, state), True), minibatches)
+        means = rows[:, 1:].mean(0, where=rows[:, :1] > 0)
+        return unpack(packed), state, dict(zip(names, means, strict=True))
+
+    def _pack(self, tree: Any) -> tuple[Any, Callable[[Any], Any]]:
+        return ravel_pytree(tree) if isinstance(self._at_rate, Flat) else (tree, lambda tree: tree)
+
+
+def clip_norm(gradient: Any, limit: float | None) -> Any:
+    """`gradient`, shrunk as a whole if its global norm is over `limit`."""
+    if limit is None:
+        return gradient
+    return optax.tree.scale(limit / jnp.maximum(optax.tree.norm(gradient), limit), gradient)
+
+
+def rate_at(settings: OptimizerSettings, steps: ops.Counter) -> Array:
+    """The learning rate: linear from its first value to its floor, then held."""
+    rate = jnp.asarray(settings.learning_rate)
+    if settings.decay_steps is None:
+        return rate
+    progress = jnp.minimum(steps.as_float() / settings.decay_steps, 1.0)
+    return rate * (1 - progress * (1 - settings.final_rate_fraction))

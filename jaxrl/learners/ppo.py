@@ -1,0 +1,146 @@
+"""Proximal policy optimisation with the clipped objective (Schulman et al. 2017, algorithm 1)."""
+
+from collections.abc import Callable
+from typing import Any
+
+import distrax
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl import ops
+from jaxrl.collectors.base import Metrics
+from jaxrl.collectors.rollout import Rollout
+from jaxrl.envs.spaces import as_space
+from jaxrl.errors import ConfigError
+from jaxrl.learners.advantages import (
+    AdvantageSettings,
+    Sample,
+    check_rollout,
+    estimate_advantages,
+    make_forward,
+    standardize,
+)
+from jaxrl.learners.base import Learner, LearnerState, make_learner
+from jaxrl.learners.optimizers import Optimizer, OptimizerLike, OptimizerSettings, adam
+from jaxrl.networks.actor_critic import (
+    ActorCriticSettings,
+    check_network,
+    init_params,
+    make_actor_critic,
+    unused_network_settings,
+)
+from jaxrl.settings import setting
+
+Loss = Callable[[distrax.Distribution, Array, Sample, Any], tuple[Array, Metrics]]
+
+
+class EpochSettings(ActorCriticSettings, OptimizerSettings, AdvantageSettings):
+    num_epochs: int = setting(4, "Passes over each batch.", at_least=1)
+    num_minibatches: int = setting(4, "Gradient steps in each pass.", at_least=1)
+    value_coefficient: float = setting(0.5, "Weight of the value loss.", at_least=0)
+    entropy_coefficient: float = setting(0.01, "Weight of the entropy bonus.", at_least=0)
+    target_kl: float | None = setting(None, "End an update once KL passes 1.5 times this.", above=0)
+
+    def check_batch(self, size: int) -> None:
+        if size % self.num_minibatches:
+            raise ConfigError(
+                f"num_minibatches ({self.num_minibatches}) must divide the batch of {size} steps "
+                "(num_envs * num_steps)."
+            )
+        if self.normalize_advantages and size // self.num_minibatches < 2:
+            raise ConfigError(
+                "Advantages cannot be normalised over a minibatch of one sample. Lower "
+                "num_minibatches or set normalize_advantages=False."
+            )
+
+
+class PPOSettings(EpochSettings):
+    clip_range: float = setting(0.2, "How far the probability ratio may move.", above=0)
+    value_clip_range: float | None = setting(None, "How far a value may move.", above=0)
+
+
+def ppo_loss(
+    distribution: distrax.Distribution, value: Array, sample: Sample, settings: PPOSettings
+) -> tuple[Array, Metrics]:
+    """Equation 9, negated, for one sample."""
+    ratio = jnp.exp(distribution.log_prob(sample.action) - sample.log_prob)
+    policy_loss = -ops.clipped_surrogate(ratio, sample.advantage, clip_range=settings.clip_range)
+    value_loss = ops.value_loss(
+        value, sample.target, old_value=sample.value, clip_range=settings.value_clip_range
+    )
+    bonus = ops.entropy_bonus(distribution, coefficient=settings.entropy_coefficient)
+    return policy_loss + settings.value_coefficient * value_loss - bonus, {
+        "policy_loss": policy_loss,
+        "value_loss": value_loss,
+        "entropy": distribution.entropy(),
+        "clip_fraction": jnp.abs(ratio - 1) > settings.clip_range,
+    }
+
+
+def ppo(
+    observation_space: Any,
+    action_space: Any,
+    settings: EpochSettings | None = None,
+    *,
+    network: nn.Module | None = None,
+    optimizer: OptimizerLike = adam,
+    loss: Loss = ppo_loss,
+    **changes: Any,
+) -> Learner:
+    """A learner on `Rollout` batches that were collected with its current parameters."""
+    settings = (settings or PPOSettings()).replace(**changes)
+    observation_space, action_space = as_space(observation_space), as_space(action_space)
+    descent = Optimizer(optimizer)
+    unused = unused_network_settings(settings, action_space, network) | descent.unused
+    if network is None:
+        network = make_actor_critic(observation_space, action_space, settings)
+    else:
+        check_network(network, observation_space, action_space, with_value=True)
+    forward = make_forward(network, observation_space)
+
+    def init(key: Array, settings: EpochSettings) -> tuple[Any, Any]:
+        params = init_params(network, key, observation_space)
+        return params, descent.init(params, settings)
+
+    def update(state: LearnerState, batch: Rollout) -> tuple[LearnerState, Metrics]:
+        settings, size = state.settings, batch.reward.size
+        check_rollout(batch, observation_space, action_space)
+        settings.check_batch(size)
+        key, shuffle_key = jax.random.split(state.key)
+        samples = estimate_advantages(forward, state.params, batch, settings)
+        indices = ops.minibatch_indices(
+            shuffle_key,
+            size,
+            num_epochs=settings.num_epochs,
+            num_minibatches=settings.num_minibatches,
+        )
+        minibatches = ops.take_rows(samples._replace(observation=None), indices)
+        if settings.normalize_advantages:
+            minibatches = minibatches._replace(advantage=standardize(minibatches.advantage))
+
+        def sample_loss(params: Any, row: tuple[Array, Sample]) -> tuple[Array, Metrics]:
+            # Observations can be large, so each is fetched only as it is used.
+            sample = row[1]._replace(observation=ops.take_rows(samples.observation, row[0]))
+            distribution, value = forward(params, sample.observation)
+            total, metrics = loss(distribution, value, sample, settings)
+            kl = ops.approximate_kl(distribution.log_prob(sample.action) - sample.log_prob)
+            return total, {**metrics, "kl": kl}
+
+        def too_far(metrics: Metrics) -> Array:
+            return metrics["kl"] > 1.5 * settings.target_kl
+
+        params, optimizer_state, metrics = descent.descend(
+            sample_loss,
+            state.params,
+            state.optimizer_state,
+            (indices, minibatches),
+            settings,
+            state.steps,
+            stop=None if settings.target_kl is None else too_far,
+        )
+        metrics["explained_variance"] = ops.explained_variance(samples.value, samples.target)
+        return LearnerState(params, optimizer_state, settings, key, state.steps.add(size)), metrics
+
+    return make_learner(init, update, network, settings, given=changes, unused=unused)

@@ -1,0 +1,123 @@
+"""The default actor-critic network, and the settings that shape it."""
+
+from typing import Any, Literal
+
+import distrax
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.envs.spaces import Box, Space, action_example, encoded_example
+from jaxrl.errors import ConfigError
+from jaxrl.networks.heads import CategoricalHead, GaussianHead
+from jaxrl.networks.torsos import CNN, MLP, Activation, dense
+from jaxrl.settings import Settings, setting
+
+
+class TorsoSettings(Settings):
+    torso: Literal["mlp", "cnn"] = setting("mlp", "The kind of network.")
+    hidden_sizes: tuple[int, ...] = setting((64, 64), "Widths of the dense layers.", at_least=1)
+    channels: tuple[int, ...] = setting((16,), "Widths of the convolutions.", at_least=1)
+    activation: Activation = setting("tanh", "Applied after each hidden layer.")
+
+
+class ActorSettings(TorsoSettings):
+    initial_log_std: float = setting(
+        -0.5,
+        "First log standard deviation, where the bounds are -1 and 1.",
+        static=True,
+        at_least=-20,
+        at_most=20,
+    )
+
+
+class ActorCriticSettings(ActorSettings):
+    shared_torso: bool = setting(False, "Let actor and critic share their hidden layers.")
+
+
+class ActorCritic(nn.Module):
+    """One observation to (distribution, value). With no `critic_torso`, both read `torso`."""
+
+    torso: nn.Module
+    head: nn.Module
+    critic_torso: nn.Module | None = None
+
+    @nn.compact
+    def __call__(self, observation: Array) -> tuple[distrax.Distribution, Array]:
+        features = self.torso(observation)
+        critic_features = self.critic_torso(observation) if self.critic_torso else features
+        return self.head(features), dense(1, gain=1.0)(critic_features)[0]
+
+
+def make_torso(observation_space: Space, settings: TorsoSettings) -> nn.Module:
+    if settings.torso == "mlp":
+        return MLP(settings.hidden_sizes, settings.activation)
+    shape = encoded_example(observation_space).shape
+    if len(shape) not in (2, 3):
+        raise ConfigError(f"torso='cnn' needs images, but the observations have shape {shape}.")
+    return CNN(settings.channels, settings.hidden_sizes, settings.activation)
+
+
+def make_head(action_space: Space, settings: ActorSettings) -> nn.Module:
+    if isinstance(action_space, Box):
+        return GaussianHead(action_space.size, settings.initial_log_std)
+    return CategoricalHead(action_space.n)
+
+
+def make_actor_critic(
+    observation_space: Space, action_space: Space, settings: ActorCriticSettings
+) -> ActorCritic:
+    return ActorCritic(
+        torso=make_torso(observation_space, settings),
+        head=make_head(action_space, settings),
+        critic_torso=None if settings.shared_torso else make_torso(observation_space, settings),
+    )
+
+
+def unused_network_settings(
+    settings: TorsoSettings, action_space: Space, network: nn.Module | None
+) -> dict[str, str]:
+    """The network settings that would change nothing, with the reason for each."""
+    if network is not None:
+        return dict.fromkeys(ActorCriticSettings.rules(), "with your own network=")
+    unused = {}
+    if settings.torso != "cnn":
+        unused["channels"] = "unless torso='cnn'"
+    if not isinstance(action_space, Box):
+        unused["initial_log_std"] = "with discrete actions"
+    return unused
+
+
+def init_params(network: nn.Module, key: Array, observation_space: Space) -> Any:
+    return network.init(key, jnp.zeros(encoded_example(observation_space).shape, jnp.float32))
+
+
+def check_network(
+    network: Any, observation_space: Space, action_space: Space, *, with_value: bool
+) -> None:
+    """Raise a `ConfigError` unless a user's network has the outputs that a learner needs."""
+    action_shape = action_example(action_space).shape
+    wanted = f"a distrax distribution over actions of shape {action_shape}"
+    if with_value:
+        wanted = f"a pair: {wanted}, and a scalar value"
+    advice = f"network= must be a Flax module that maps one observation to {wanted}"
+
+    def check(key: Array) -> None:
+        params = init_params(network, key, observation_space)
+        output = network.apply(params, jnp.zeros(encoded_example(observation_space).shape))
+        distribution, value = output if with_value else (output, 0.0)
+        shapes = distribution.batch_shape, distribution.event_shape, jnp.size(value)
+        if shapes != ((), action_shape, 1):
+            raise ValueError("batch shape {}, event shape {} and {} values".format(*shapes))
+        if getattr(distribution, "num_categories", None) != getattr(action_space, "n", None):
+            raise ValueError(f"a {type(distribution).__name__} that does not fit {action_space}")
+        if set(params) - {"params"}:
+            raise ValueError(
+                f"variables that are not parameters: {sorted(set(params) - {'params'})}"
+            )
+
+    try:
+        jax.eval_shape(lambda: check(jax.random.key(0)))
+    except Exception as error:
+        raise ConfigError(f"{advice}. It gave: {error}") from error

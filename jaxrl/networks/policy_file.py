@@ -1,0 +1,130 @@
+"""A policy on disk: a NumPy archive of arrays with a JSON header. It never names code to import."""
+
+import dataclasses
+import json
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import traverse_util
+
+from jaxrl import files, ops
+from jaxrl.envs import spaces
+from jaxrl.errors import ConfigError
+from jaxrl.networks import actor_critic, heads, torsos
+from jaxrl.networks.policy import Policy
+
+FORMAT_VERSION = 1
+
+# The only classes that a file can ask for.
+_BUILT_IN = {
+    cls.__name__: cls
+    for cls in (
+        spaces.Box,
+        spaces.Discrete,
+        torsos.MLP,
+        torsos.CNN,
+        heads.CategoricalHead,
+        heads.GaussianHead,
+        actor_critic.ActorCritic,
+    )
+}
+
+
+def save_policy(policy: Policy, path: files.PathLike) -> None:
+    header = {
+        "format_version": FORMAT_VERSION,
+        "network": _describe(policy.network),
+        "observation_space": _describe(policy.observation_space),
+        "action_space": _describe(policy.action_space),
+    }
+    arrays = {"params": policy.params}
+    for name in ("normalizer", "bounds"):
+        if (part := getattr(policy, name)) is not None:
+            arrays[name] = part._asdict()
+    named = traverse_util.flatten_dict(arrays, sep="/")
+    with files.replacing(path) as file:
+        np.savez(file, header=np.array(json.dumps(header)), **named)
+
+
+def load_policy(path: files.PathLike, network: nn.Module | None = None) -> Policy:
+    """Open a file from `policy.save`. A policy trained on your own `network` needs it again."""
+    policy = read_policies(path, network)
+    if any(_member_axes(policy, path)):
+        raise ConfigError(f"{path} holds the policies of many members. Use jaxrl.load on its run.")
+    return jax.tree.map(jnp.asarray, policy)
+
+
+def read_policies(path: files.PathLike, network: nn.Module | None = None) -> Policy:
+    """One policy, or several stacked, with NumPy leaves."""
+    with files.reading(path, "policy file"), open(path, "rb") as file:  # noqa: PTH123
+        archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
+        header = json.loads(str(archive["header"]))
+        files.check_version(header, FORMAT_VERSION, path)
+        named = {name: archive[name] for name in archive if name != "header"}
+        arrays = traverse_util.unflatten_dict(named, sep="/")
+        policy = Policy(
+            params=arrays["params"],
+            normalizer=ops.Moments(**arrays["normalizer"]) if "normalizer" in arrays else None,
+            bounds=spaces.Bounds(**arrays["bounds"]) if "bounds" in arrays else None,
+            network=_build(header["network"]) if network is None else network,
+            observation_space=_build(header["observation_space"]),
+            action_space=_build(header["action_space"]),
+        )
+        _member_axes(policy, path)
+    return policy
+
+
+def _member_axes(policy: Policy, path: files.PathLike) -> tuple[int, ...]:
+    """The leading axes of stacked parameters, after checking that they fit the network."""
+    expected = jax.eval_shape(
+        lambda: actor_critic.init_params(
+            policy.network, jax.random.key(0), policy.observation_space
+        )
+    )
+    wanted, saved = (
+        {name: leaf.shape for name, leaf in traverse_util.flatten_dict(tree, sep="/").items()}
+        for tree in (expected, policy.params)
+    )
+    axes: tuple[int, ...] | None = None
+    for name in sorted(wanted.keys() | saved.keys()):
+        if name in wanted and name in saved:
+            if axes is None:
+                axes = saved[name][: len(saved[name]) - len(wanted[name])]
+            if saved[name] == axes + wanted[name]:
+                continue
+        raise ConfigError(
+            f"{path} does not fit the network: {name} is {saved.get(name, 'missing')} in the file "
+            f"and {wanted.get(name, 'missing')} in the network."
+        )
+    return axes or ()
+
+
+def _describe(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return [_describe(item) for item in value]
+    if value is None or isinstance(value, int | float | str):
+        return value
+    if type(value) not in _BUILT_IN.values():
+        return {"kind": "custom"}
+    names = [
+        field.name for field in dataclasses.fields(value) if field.name not in ("parent", "name")
+    ]
+    return {
+        "kind": type(value).__name__,
+        **{name: _describe(getattr(value, name)) for name in names},
+    }
+
+
+def _build(description: Any) -> Any:
+    if isinstance(description, list):
+        return tuple(_build(item) for item in description)
+    if not isinstance(description, dict):
+        return description
+    fields = {name: _build(value) for name, value in description.items()}
+    kind = fields.pop("kind")
+    if kind == "custom":
+        raise ConfigError("This policy was trained with your own network. Pass it as network=.")
+    return _BUILT_IN[kind](**fields)
