@@ -48,6 +48,8 @@ class Algorithm(NamedTuple):
     update: Callable[[State], tuple[State, Metrics]]
     policy: Callable[[State], Policy]
     steps_per_update: int
+    initial_steps: int
+    shardable: bool
     name: str
     env: Env
     settings: Mapping[str, Any]
@@ -109,6 +111,8 @@ class Recipe:
         return Algorithm(
             *_join(adapted, collector, learner),
             steps_per_update=collector.steps_per_update,
+            initial_steps=collector.initial_steps,
+            shardable=collector.shardable,
             name=self.name,
             env=adapted,
             settings={name: value for name, value in vars(settings).items() if name not in unused},
@@ -137,14 +141,10 @@ def _join(env: Env, collector: Collector, learner: Learner) -> tuple[Any, Any, A
         return State(collector.init(collector_key, params, untrained, learning.settings), learning)
 
     def policy(state: State) -> Policy:
-        return make_policy(
-            state.learner, state.collector.observation_moments, state.collector.bounds
-        )
+        return make_policy(state.learner, state.collector.observation_moments, state.collector.bounds)
 
     def update(state: State) -> tuple[State, Metrics]:
-        collecting, batch, episodes = collector.collect(
-            state.collector, policy(state), state.settings
-        )
+        collecting, batch, episodes = collector.collect(state.collector, policy(state), state.settings)
         learning, losses = learner.update(state.learner._replace(steps=state.env_steps), batch)
         return State(collecting, learning), episodes | losses
 

@@ -29,6 +29,15 @@ class Tally(NamedTuple):
     discounted_return: Array
 
 
+class Storage(NamedTuple):
+    """Marks arrays that are too large to copy, such as a replay buffer's rows.
+
+    When `train` discards an update, it rolls back all of the state except these.
+    """
+
+    arrays: Any
+
+
 class CollectorState(NamedTuple):
     key: Array
     steps: ops.Counter
@@ -40,6 +49,8 @@ class CollectorState(NamedTuple):
     episode_means: Metrics
     observation_moments: ops.Moments | None
     return_moments: ops.Moments | None = None
+    store: Any = None
+    """Whatever else a collector keeps between updates."""
 
 
 class Collector(NamedTuple):
@@ -53,11 +64,13 @@ class Collector(NamedTuple):
     collect: Callable[[CollectorState, Policy, Any], tuple[CollectorState, Any, Metrics]]
     steps_per_update: int
     unused: Mapping[str, str] = {}
+    initial_steps: int = 0
+    """Environment steps that `init` takes."""
+    shardable: bool = False
+    """Whether one run gains from sharing its batch between devices (see `ops.shards`)."""
 
 
-def start_envs(
-    env: Env, key: Array, env_params: Any, settings: CollectorSettings
-) -> CollectorState:
+def start_envs(env: Env, key: Array, env_params: Any, settings: CollectorSettings) -> CollectorState:
     keys = jax.random.split(key, settings.num_envs + 1)
     params = env.traced_params(env_params)
     observation, env_state = jax.vmap(env.reset, (0, None))(keys[1:], params)
@@ -74,9 +87,7 @@ def start_envs(
         env_state=env_state,
         observation=observation,
         tally=Tally(*(jnp.zeros(settings.num_envs, jnp.float32) for _ in Tally._fields)),
-        episode_means={
-            name: jnp.zeros((), jnp.float32) for name in ("episode_return", "episode_length")
-        },
+        episode_means={name: jnp.zeros((), jnp.float32) for name in ("episode_return", "episode_length")},
         observation_moments=moments,
     )
 

@@ -57,7 +57,7 @@ def rollout(env: Env, settings: RolloutSettings) -> Collector:
         # The policy holds the statistics that it acted on, so the learner sees the same inputs.
         return state, normalize_rollout(raw, policy, state.return_moments), metrics
 
-    return Collector(init, collect, settings.num_envs * settings.num_steps)
+    return Collector(init, collect, settings.num_envs * settings.num_steps, shardable=True)
 
 
 def run_envs(
@@ -87,9 +87,7 @@ def run_envs(
     return state._replace(key=key, env_state=env_state, observation=observation), raw
 
 
-def record_rollout(
-    state: CollectorState, raw: Rollout, gamma: Array
-) -> tuple[CollectorState, Metrics]:
+def record_rollout(state: CollectorState, raw: Rollout, gamma: Array) -> tuple[CollectorState, Metrics]:
     """Add a raw rollout to the step count, the episode statistics and the normalisers."""
     ended = raw.terminated | raw.truncated
 

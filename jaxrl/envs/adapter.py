@@ -87,9 +87,7 @@ class Env:
             reset = jax.vmap(reset)
         return Chance(step_keys, reset(reset_keys))
 
-    def step(
-        self, chance: Chance, state: Any, action: Array, params: Any, bounds: Bounds | None
-    ) -> Step:
+    def step(self, chance: Chance, state: Any, action: Array, params: Any, bounds: Bounds | None) -> Step:
         """Take an action on the network's scale, and restart if the episode ends."""
         action = self.action_space.decode(action, bounds)
         encode = self.observation_space.encode

@@ -33,8 +33,7 @@ def make_env(env: Any, env_params: Any = None, env_kwargs: Mapping[str, Any] | N
     else:
         if isinstance(env, type) or not all(hasattr(env, method) for method in _METHODS):
             raise ConfigError(
-                f"env must be a gymnax name or an object with {', '.join(_METHODS)} methods, "
-                f"but got {env!r}."
+                f"env must be a gymnax name or an object with {', '.join(_METHODS)} methods, but got {env!r}."
             )
         source, name, arguments = env, getattr(env, "name", type(env).__name__), None
         params = getattr(env, "default_params", None)
@@ -44,8 +43,7 @@ def make_env(env: Any, env_params: Any = None, env_kwargs: Mapping[str, Any] | N
     elif env_params is not None:
         if params is not None and not isinstance(env_params, type(params)):
             raise ConfigError(
-                f"env_params must be a dict of overrides or {name}'s own parameters, "
-                f"but got {env_params!r}."
+                f"env_params must be a dict of overrides or {name}'s own parameters, but got {env_params!r}."
             )
         params = env_params
     if arguments is not None:
@@ -60,11 +58,7 @@ def make_env(env: Any, env_params: Any = None, env_kwargs: Mapping[str, Any] | N
 
 
 def param_names(params: Any) -> list[str]:
-    return (
-        [field.name for field in dataclasses.fields(params)]
-        if dataclasses.is_dataclass(params)
-        else []
-    )
+    return [field.name for field in dataclasses.fields(params)] if dataclasses.is_dataclass(params) else []
 
 
 def replace_params(params: Any, overrides: Mapping[str, Any]) -> Any:

@@ -61,9 +61,7 @@ def check_rollout(batch: Rollout, observation_space: Space, action_space: Space)
             raise ConfigError(f"batch.{name} must have shape {wanted}, but has {jnp.shape(field)}.")
 
 
-def estimate_advantages(
-    forward: Forward, params: Any, batch: Rollout, settings: AdvantageSettings
-) -> Sample:
+def estimate_advantages(forward: Forward, params: Any, batch: Rollout, settings: AdvantageSettings) -> Sample:
     """Samples, `[num_steps * num_envs, ...]`, with GAE advantages and TD(lambda) targets."""
     rows = jax.tree.map(lambda leaf: jnp.reshape(leaf, (-1, *leaf.shape[2:])), batch)
 

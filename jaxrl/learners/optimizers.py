@@ -51,12 +51,8 @@ class Optimizer:
         if isinstance(optimizer, optax.GradientTransformation):
             self._at_rate = lambda rate: optimizer
             reason = "with a finished optimizer=; pass a function of the rate, such as optax.adam"
-            self.unused = dict.fromkeys(
-                ("learning_rate", "decay_steps", "final_rate_fraction"), reason
-            )
-        elif not (
-            callable(optimizer) and isinstance(optimizer(1e-3), optax.GradientTransformation)
-        ):
+            self.unused = dict.fromkeys(("learning_rate", "decay_steps", "final_rate_fraction"), reason)
+        elif not (callable(optimizer) and isinstance(optimizer(1e-3), optax.GradientTransformation)):
             raise ConfigError(
                 "optimizer= must be an Optax transformation or a function from the learning rate "
                 f"to one, but got {optimizer!r}."

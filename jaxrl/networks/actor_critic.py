@@ -36,6 +36,16 @@ class ActorCriticSettings(ActorSettings):
     shared_torso: bool = setting(False, "Let actor and critic share their hidden layers.")
 
 
+class Actor(nn.Module):
+    """One observation to a distribution over actions."""
+
+    torso: nn.Module
+    head: nn.Module
+
+    def __call__(self, observation: Array) -> distrax.Distribution:
+        return self.head(self.torso(observation))
+
+
 class ActorCritic(nn.Module):
     """One observation to (distribution, value). With no `critic_torso`, both read `torso`."""
 
@@ -93,9 +103,7 @@ def init_params(network: nn.Module, key: Array, observation_space: Space) -> Any
     return network.init(key, jnp.zeros(encoded_example(observation_space).shape, jnp.float32))
 
 
-def check_network(
-    network: Any, observation_space: Space, action_space: Space, *, with_value: bool
-) -> None:
+def check_network(network: Any, observation_space: Space, action_space: Space, *, with_value: bool) -> None:
     """Raise a `ConfigError` unless a user's network has the outputs that a learner needs."""
     action_shape = action_example(action_space).shape
     wanted = f"a distrax distribution over actions of shape {action_shape}"
@@ -113,9 +121,7 @@ def check_network(
         if getattr(distribution, "num_categories", None) != getattr(action_space, "n", None):
             raise ValueError(f"a {type(distribution).__name__} that does not fit {action_space}")
         if set(params) - {"params"}:
-            raise ValueError(
-                f"variables that are not parameters: {sorted(set(params) - {'params'})}"
-            )
+            raise ValueError(f"variables that are not parameters: {sorted(set(params) - {'params'})}")
 
     try:
         jax.eval_shape(lambda: check(jax.random.key(0)))

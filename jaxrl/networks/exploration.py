@@ -6,9 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 
-def draw_noise(
-    distribution: distrax.Distribution, key: Array, shape: tuple[int, ...] = ()
-) -> Array:
+def draw_noise(distribution: distrax.Distribution, key: Array, shape: tuple[int, ...] = ()) -> Array:
     """Noise for `shape` calls of `sample_with`. Only the kind of distribution matters."""
     if type(distribution) is distrax.Categorical:
         return jax.random.gumbel(key, (*shape, distribution.num_categories), jnp.float32)
@@ -26,7 +24,4 @@ def sample_with(distribution: distrax.Distribution, noise: Array) -> Array:
 
 
 def _is_gaussian(distribution: distrax.Distribution) -> bool:
-    return (
-        type(distribution) is distrax.Independent
-        and type(distribution.distribution) is distrax.Normal
-    )
+    return type(distribution) is distrax.Independent and type(distribution.distribution) is distrax.Normal

@@ -28,6 +28,7 @@ _BUILT_IN = {
         torsos.CNN,
         heads.CategoricalHead,
         heads.GaussianHead,
+        actor_critic.Actor,
         actor_critic.ActorCritic,
     )
 }
@@ -80,9 +81,7 @@ def read_policies(path: files.PathLike, network: nn.Module | None = None) -> Pol
 def _member_axes(policy: Policy, path: files.PathLike) -> tuple[int, ...]:
     """The leading axes of stacked parameters, after checking that they fit the network."""
     expected = jax.eval_shape(
-        lambda: actor_critic.init_params(
-            policy.network, jax.random.key(0), policy.observation_space
-        )
+        lambda: actor_critic.init_params(policy.network, jax.random.key(0), policy.observation_space)
     )
     wanted, saved = (
         {name: leaf.shape for name, leaf in traverse_util.flatten_dict(tree, sep="/").items()}
@@ -109,9 +108,7 @@ def _describe(value: Any) -> Any:
         return value
     if type(value) not in _BUILT_IN.values():
         return {"kind": "custom"}
-    names = [
-        field.name for field in dataclasses.fields(value) if field.name not in ("parent", "name")
-    ]
+    names = [field.name for field in dataclasses.fields(value) if field.name not in ("parent", "name")]
     return {
         "kind": type(value).__name__,
         **{name: _describe(getattr(value, name)) for name in names},

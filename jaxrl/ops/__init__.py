@@ -1,6 +1,6 @@
 """Stateless maths, usable without the rest of jaxrl."""
 
-from jaxrl.ops.batches import map_rows, mean_gradient, take_rows
+from jaxrl.ops.batches import map_rows, mean_gradient, sum_pieces, take_rows
 from jaxrl.ops.counter import Counter
 from jaxrl.ops.losses import (
     approximate_kl,
@@ -37,6 +37,7 @@ __all__ = [
     "minibatch_indices",
     "normalize",
     "permutation",
+    "sum_pieces",
     "take_rows",
     "td_residuals",
     "update_moments",

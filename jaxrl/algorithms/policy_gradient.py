@@ -1,9 +1,9 @@
-"""The algorithms: each is a collector joined to a learner."""
+"""PPO and A2C: rollouts joined to minibatch epochs."""
 
 from typing import Any
 
 from jaxrl import collectors, learners
-from jaxrl.assembly import Recipe, algorithm
+from jaxrl.assembly import algorithm
 from jaxrl.collectors import Collector
 from jaxrl.envs.adapter import Env
 from jaxrl.learners import Learner
@@ -33,6 +33,3 @@ def a2c(env: Env, settings: A2C, **parts: Any) -> tuple[Collector, Learner]:
     """Advantage actor-critic, for discrete or continuous actions."""
     learner = learners.a2c(env.observation_space, env.action_space, settings, **parts)
     return collectors.rollout(env, settings), learner
-
-
-ALGORITHMS: dict[str, Recipe] = {recipe.name: recipe for recipe in (ppo, a2c)}

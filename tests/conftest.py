@@ -1,0 +1,17 @@
+import jax
+from hypothesis import HealthCheck, settings
+
+# A silent broadcast is a bug, so make it an error.
+jax.config.update("jax_numpy_rank_promotion", "raise")
+# Tests run tiny programs once, so compiling is nearly all of their time.
+jax.config.update("jax_disable_most_optimizations", True)
+
+settings.register_profile(
+    "quick",
+    max_examples=20,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("quick")
