@@ -10,6 +10,7 @@ from jax import Array
 from jaxrl import ops
 from jaxrl.envs.adapter import Env
 from jaxrl.envs.spaces import Bounds
+from jaxrl.networks.exploration import NoiseMemory
 from jaxrl.networks.policy import Policy
 from jaxrl.settings import Settings, setting
 
@@ -51,6 +52,8 @@ class CollectorState(NamedTuple):
     return_moments: ops.Moments | None = None
     store: Any = None
     """Whatever else a collector keeps between updates."""
+    noise_memory: NoiseMemory | None = None
+    """Carries correlated noise from one update into the next. Without it, each draws afresh."""
 
 
 class Collector(NamedTuple):

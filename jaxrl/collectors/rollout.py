@@ -18,7 +18,7 @@ from jaxrl.collectors.base import (
     start_envs,
 )
 from jaxrl.envs.adapter import Env
-from jaxrl.networks.exploration import draw_noise, sample_with
+from jaxrl.networks.exploration import draw_noise, recall, sample_with, start_memory
 from jaxrl.networks.policy import Policy
 from jaxrl.ops import shards
 from jaxrl.settings import setting
@@ -46,8 +46,11 @@ class Rollout(NamedTuple):
 
 def rollout(env: Env, settings: RolloutSettings) -> Collector:
     def init(key: Array, env_params: Any, policy: Policy, settings: Any) -> CollectorState:
-        moments = ops.init_moments() if settings.normalize_rewards else None
-        return start_envs(env, key, env_params, settings)._replace(return_moments=moments)
+        state = start_envs(env, key, env_params, settings)
+        return state._replace(
+            return_moments=ops.init_moments() if settings.normalize_rewards else None,
+            noise_memory=start_memory(policy.distribution(state.observation[0]), settings.num_envs),
+        )
 
     def collect(
         state: CollectorState, policy: Policy, settings: Any
@@ -67,24 +70,32 @@ def run_envs(
     shape = num_steps, len(state.observation)
     key, env_key, action_key = jax.random.split(state.key, 3)
     chances = env.draw(env_key, state.env_params, shape)
-    noise = draw_noise(policy.distribution(state.observation[0]), action_key, shape)
+    example = policy.distribution(state.observation[0])
+    noise = draw_noise(example, action_key, shape)
+    memory = state.noise_memory or start_memory(example, shape[1])
 
-    def step(carry: tuple[Any, Array], draws: Any) -> tuple[tuple[Any, Array], Rollout]:
-        (env_state, observation), (chance, noise) = carry, draws
-        action = sample_with(policy.distribution(observation), noise)
+    def step(carry: Any, draws: Any) -> tuple[Any, Rollout]:
+        (env_state, observation, memory), (chance, noise) = carry, draws
+        distribution = policy.distribution(observation)
+        if memory:
+            noise = recall(distribution, memory, noise)
+        action = sample_with(distribution, noise)
         result = env.step(chance, env_state, action, state.env_params, state.bounds)
+        if memory:
+            memory = memory.after_step(noise, result.terminated | result.truncated)
         outcome = result.reward, result.terminated, result.truncated, result.final_observation
-        return (result.state, result.observation), Rollout(observation, action, *outcome)
+        return (result.state, result.observation, memory), Rollout(observation, action, *outcome)
 
-    envs, draws = (state.env_state, state.observation), (chances, noise)
+    envs, draws = (state.env_state, state.observation, memory), (chances, noise)
     sharded = shape[1] % shards.count() == 0
     if sharded:
         envs, draws = shards.own_part(envs), shards.own_part(draws, axis=1)
     envs, raw = jax.lax.scan(ops.with_fast_products(jax.vmap(step)), envs, draws)
     if sharded:
         envs, raw = shards.gather(envs), shards.gather(raw, axis=1)
-    env_state, observation = envs
-    return state._replace(key=key, env_state=env_state, observation=observation), raw
+    env_state, observation, memory = envs
+    memory = memory if state.noise_memory else None
+    return state._replace(key=key, env_state=env_state, observation=observation, noise_memory=memory), raw
 
 
 def record_rollout(state: CollectorState, raw: Rollout, gamma: Array) -> tuple[CollectorState, Metrics]:

@@ -61,6 +61,14 @@ class Optimizer:
     def init(self, params: Any, settings: OptimizerSettings) -> Any:
         return self._at_rate(settings.learning_rate).init(self._pack(params)[0])
 
+    def step(
+        self, gradient: Any, params: Any, state: Any, settings: OptimizerSettings, steps: ops.Counter
+    ) -> tuple[Any, Any]:
+        """The parameters and the optimiser's state after one step against `gradient`."""
+        packed, unpack = self._pack(params)
+        packed, state = self._move(gradient, packed, state, rate_at(settings, steps), settings)
+        return unpack(packed), state
+
     def descend(
         self,
         loss: Callable[[Any, Any], tuple[Array, Metrics]],
@@ -77,15 +85,13 @@ class Optimizer:
         whose metrics satisfy `stop` takes no step, nor does any after it.
         """
         packed, unpack = self._pack(params)
-        transformation = self._at_rate(rate_at(settings, steps))
+        rate = rate_at(settings, steps)
         names: list[str] = []
 
         def step(carry: Any, minibatch: Any) -> tuple[Any, Array]:
             (packed, state), running = carry
             gradient, metrics = ops.mean_gradient(loss, unpack(packed), minibatch)
-            gradient = clip_norm(self._pack(gradient)[0], settings.max_grad_norm)
-            updates, new_state = transformation.update(gradient, state, packed)
-            learned = optax.apply_updates(packed, updates), new_state
+            learned = self._move(gradient, packed, state, rate, settings)
             names[:] = metrics
             row = jnp.stack([running, *metrics.values()])
             if stop is not None:
@@ -96,6 +102,13 @@ class Optimizer:
         ((packed, state), _), rows = jax.lax.scan(step, ((packed, state), True), minibatches)
         means = rows[:, 1:].mean(0, where=rows[:, :1] > 0)
         return unpack(packed), state, dict(zip(names, means, strict=True))
+
+    def _move(
+        self, gradient: Any, packed: Any, state: Any, rate: Array, settings: OptimizerSettings
+    ) -> tuple[Any, Any]:
+        gradient = clip_norm(self._pack(gradient)[0], settings.max_grad_norm)
+        updates, state = self._at_rate(rate).update(gradient, state, packed)
+        return optax.apply_updates(packed, updates), state
 
     def _pack(self, tree: Any) -> tuple[Any, Callable[[Any], Any]]:
         return ravel_pytree(tree) if isinstance(self._at_rate, Flat) else (tree, lambda tree: tree)

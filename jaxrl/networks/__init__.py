@@ -1,8 +1,33 @@
 """Flax torsos, distrax heads and the `Policy` that wraps them."""
 
-from jaxrl.networks.actor_critic import Actor, ActorCritic
-from jaxrl.networks.heads import CategoricalHead, GaussianHead
+from jaxrl.networks.actor_critic import Actor, ActorCritic, QCritic
+from jaxrl.networks.distributions import SquashedGaussian, StateDependentGaussian
+from jaxrl.networks.heads import (
+    CategoricalHead,
+    ConditionalGaussianHead,
+    DeterministicHead,
+    GaussianHead,
+    QHead,
+    SquashedHead,
+    StateDependentHead,
+)
 from jaxrl.networks.policy import Policy
 from jaxrl.networks.torsos import CNN, MLP
 
-__all__ = ["CNN", "MLP", "Actor", "ActorCritic", "CategoricalHead", "GaussianHead", "Policy"]
+__all__ = [
+    "CNN",
+    "MLP",
+    "Actor",
+    "ActorCritic",
+    "CategoricalHead",
+    "ConditionalGaussianHead",
+    "DeterministicHead",
+    "GaussianHead",
+    "Policy",
+    "QCritic",
+    "QHead",
+    "SquashedGaussian",
+    "SquashedHead",
+    "StateDependentGaussian",
+    "StateDependentHead",
+]

@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxrl.envs.spaces import Box, Space, action_example, encoded_example
 from jaxrl.errors import ConfigError
-from jaxrl.networks.heads import CategoricalHead, GaussianHead
+from jaxrl.networks.heads import CategoricalHead, GaussianHead, StateDependentHead
 from jaxrl.networks.torsos import CNN, MLP, Activation, dense
 from jaxrl.settings import Settings, setting
 
@@ -20,6 +20,7 @@ class TorsoSettings(Settings):
     hidden_sizes: tuple[int, ...] = setting((64, 64), "Widths of the dense layers.", at_least=1)
     channels: tuple[int, ...] = setting((16,), "Widths of the convolutions.", at_least=1)
     activation: Activation = setting("tanh", "Applied after each hidden layer.")
+    layer_norm: bool = setting(False, "Normalise each hidden layer before its activation.")
 
 
 class ActorSettings(TorsoSettings):
@@ -30,6 +31,8 @@ class ActorSettings(TorsoSettings):
         at_least=-20,
         at_most=20,
     )
+    gsde: bool = setting(False, "Explore with smooth, state-dependent noise.")
+    gsde_period: int = setting(4, "Steps between draws of gSDE's noise.", at_least=1, at_most=2**31 - 1)
 
 
 class ActorCriticSettings(ActorSettings):
@@ -60,19 +63,34 @@ class ActorCritic(nn.Module):
         return self.head(features), dense(1, gain=1.0)(critic_features)[0]
 
 
+class QCritic(nn.Module):
+    """One observation and one continuous action to their value. An `encoder` reads images first."""
+
+    torso: nn.Module
+    encoder: nn.Module | None = None
+
+    @nn.compact
+    def __call__(self, observation: Array, action: Array) -> Array:
+        seen = self.encoder(observation) if self.encoder else observation.reshape(-1)
+        return dense(1, gain=1.0)(self.torso(jnp.concatenate([seen, action])))[0]
+
+
 def make_torso(observation_space: Space, settings: TorsoSettings) -> nn.Module:
     if settings.torso == "mlp":
-        return MLP(settings.hidden_sizes, settings.activation)
+        return MLP(settings.hidden_sizes, settings.activation, settings.layer_norm)
     shape = encoded_example(observation_space).shape
     if len(shape) not in (2, 3):
         raise ConfigError(f"torso='cnn' needs images, but the observations have shape {shape}.")
-    return CNN(settings.channels, settings.hidden_sizes, settings.activation)
+    return CNN(settings.channels, settings.hidden_sizes, settings.activation, settings.layer_norm)
 
 
-def make_head(action_space: Space, settings: ActorSettings) -> nn.Module:
-    if isinstance(action_space, Box):
-        return GaussianHead(action_space.size, settings.initial_log_std)
-    return CategoricalHead(action_space.n)
+def make_head(action_space: Space, settings: ActorSettings, gaussian: Any = GaussianHead) -> nn.Module:
+    """The head for these actions. `gaussian` is its class for continuous ones without gSDE."""
+    if not isinstance(action_space, Box):
+        return CategoricalHead(action_space.n)
+    if settings.gsde:
+        return StateDependentHead(action_space.size, settings.initial_log_std, settings.gsde_period)
+    return gaussian(action_space.size, settings.initial_log_std)
 
 
 def make_actor_critic(
@@ -85,6 +103,13 @@ def make_actor_critic(
     )
 
 
+def make_q_critic(observation_space: Space, settings: TorsoSettings) -> QCritic:
+    dense_layers = make_torso(observation_space, settings.replace(torso="mlp"))
+    if settings.torso == "mlp":
+        return QCritic(dense_layers)
+    return QCritic(dense_layers, make_torso(observation_space, settings.replace(hidden_sizes=())))
+
+
 def unused_network_settings(
     settings: TorsoSettings, action_space: Space, network: nn.Module | None
 ) -> dict[str, str]:
@@ -94,8 +119,10 @@ def unused_network_settings(
     unused = {}
     if settings.torso != "cnn":
         unused["channels"] = "unless torso='cnn'"
+    if not getattr(settings, "gsde", False):
+        unused["gsde_period"] = "unless gsde=True"
     if not isinstance(action_space, Box):
-        unused["initial_log_std"] = "with discrete actions"
+        unused |= dict.fromkeys(("initial_log_std", "gsde", "gsde_period"), "with discrete actions")
     return unused
 
 
@@ -103,10 +130,20 @@ def init_params(network: nn.Module, key: Array, observation_space: Space) -> Any
     return network.init(key, jnp.zeros(encoded_example(observation_space).shape, jnp.float32))
 
 
-def check_network(network: Any, observation_space: Space, action_space: Space, *, with_value: bool) -> None:
-    """Raise a `ConfigError` unless a user's network has the outputs that a learner needs."""
+def check_network(
+    network: Any,
+    observation_space: Space,
+    action_space: Space,
+    *,
+    with_value: bool,
+    kind: type | None = None,
+) -> None:
+    """Raise a `ConfigError` unless a user's network has the outputs that a learner needs.
+
+    `kind` is the class that its distribution must have, if the learner takes only one.
+    """
     action_shape = action_example(action_space).shape
-    wanted = f"a distrax distribution over actions of shape {action_shape}"
+    wanted = f"a {kind.__name__ if kind else 'distrax'} distribution over actions of shape {action_shape}"
     if with_value:
         wanted = f"a pair: {wanted}, and a scalar value"
     advice = f"network= must be a Flax module that maps one observation to {wanted}"
@@ -120,6 +157,9 @@ def check_network(network: Any, observation_space: Space, action_space: Space, *
             raise ValueError("batch shape {}, event shape {} and {} values".format(*shapes))
         if getattr(distribution, "num_categories", None) != getattr(action_space, "n", None):
             raise ValueError(f"a {type(distribution).__name__} that does not fit {action_space}")
+        if kind and not isinstance(distribution, kind):
+            raise ValueError(f"a {type(distribution).__name__}")
+        distribution.mode()
         if set(params) - {"params"}:
             raise ValueError(f"variables that are not parameters: {sorted(set(params) - {'params'})}")
 

@@ -13,7 +13,7 @@ from flax import traverse_util
 from jaxrl import files, ops
 from jaxrl.envs import spaces
 from jaxrl.errors import ConfigError
-from jaxrl.networks import actor_critic, heads, torsos
+from jaxrl.networks import actor_critic, explorers, heads, torsos
 from jaxrl.networks.policy import Policy
 
 FORMAT_VERSION = 1
@@ -28,6 +28,14 @@ _BUILT_IN = {
         torsos.CNN,
         heads.CategoricalHead,
         heads.GaussianHead,
+        heads.StateDependentHead,
+        heads.ConditionalGaussianHead,
+        heads.SquashedHead,
+        heads.DeterministicHead,
+        heads.QHead,
+        explorers.GaussianExplorer,
+        explorers.OrnsteinUhlenbeckExplorer,
+        explorers.EpsilonExplorer,
         actor_critic.Actor,
         actor_critic.ActorCritic,
     )
@@ -70,7 +78,7 @@ def read_policies(path: files.PathLike, network: nn.Module | None = None) -> Pol
             params=arrays["params"],
             normalizer=ops.Moments(**arrays["normalizer"]) if "normalizer" in arrays else None,
             bounds=spaces.Bounds(**arrays["bounds"]) if "bounds" in arrays else None,
-            network=_build(header["network"]) if network is None else network,
+            network=_build_network(header["network"], network),
             observation_space=_build(header["observation_space"]),
             action_space=_build(header["action_space"]),
         )
@@ -113,6 +121,16 @@ def _describe(value: Any) -> Any:
         "kind": type(value).__name__,
         **{name: _describe(getattr(value, name)) for name in names},
     }
+
+
+def _build_network(description: Any, own: nn.Module | None) -> nn.Module:
+    """The described network, or a user's `own` inside the explorer that its learner gave it."""
+    if own is None:
+        return _build(description)
+    outermost = _BUILT_IN.get(description["kind"], object)
+    if issubclass(outermost, explorers.Explorer) and not isinstance(own, outermost):
+        return outermost(own)
+    return own
 
 
 def _build(description: Any) -> Any:

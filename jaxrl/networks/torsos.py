@@ -21,12 +21,13 @@ class MLP(nn.Module):
 
     hidden_sizes: tuple[int, ...] = (64, 64)
     activation: Activation = "tanh"
+    layer_norm: bool = False
 
     @nn.compact
     def __call__(self, observation: Array) -> Array:
         features = observation.reshape(-1)
         for size in self.hidden_sizes:
-            features = getattr(jax.nn, self.activation)(dense(size)(features))
+            features = _activate(dense(size)(features), self.activation, self.layer_norm)
         return features
 
 
@@ -39,6 +40,7 @@ class CNN(nn.Module):
     channels: tuple[int, ...] = (16,)
     hidden_sizes: tuple[int, ...] = (128,)
     activation: Activation = "relu"
+    layer_norm: bool = False
 
     @nn.compact
     def __call__(self, observation: Array) -> Array:
@@ -51,5 +53,9 @@ class CNN(nn.Module):
                 padding="VALID" if min(image.shape[:2]) >= 3 else "SAME",
                 kernel_init=orthogonal(math.sqrt(2)),
             )
-            image = getattr(jax.nn, self.activation)(convolution(image))
-        return MLP(self.hidden_sizes, self.activation)(image)
+            image = _activate(convolution(image), self.activation, self.layer_norm)
+        return MLP(self.hidden_sizes, self.activation, self.layer_norm)(image)
+
+
+def _activate(values: Array, activation: Activation, layer_norm: bool) -> Array:
+    return getattr(jax.nn, activation)(nn.LayerNorm()(values) if layer_norm else values)
