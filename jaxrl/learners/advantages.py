@@ -47,18 +47,29 @@ def make_forward(network: nn.Module, observation_space: Space) -> Forward:
 
 def check_rollout(batch: Rollout, observation_space: Space, action_space: Space) -> None:
     """Raise a `ConfigError` that names the first field with the wrong shape."""
-    steps = jnp.shape(batch.reward)
-    if len(steps) != 2:
-        raise ConfigError(f"batch.reward must be [num_steps, num_envs], but has shape {steps}.")
-    observation, action = encoded_example(observation_space), action_example(action_space)
-    shapes = {
-        "observation": observation.shape,
-        "next_observation": observation.shape,
-        "action": action.shape,
-    }
-    for name, field in batch._asdict().items():
-        if jnp.shape(field) != (wanted := steps + shapes.get(name, ())):
-            raise ConfigError(f"batch.{name} must have shape {wanted}, but has {jnp.shape(field)}.")
+    steps = "num_steps", "num_envs"
+    observation = *steps, *encoded_example(observation_space).shape
+    check_shapes(
+        batch,
+        reward=steps,
+        observation=observation,
+        action=(*steps, *action_example(action_space).shape),
+        terminated=steps,
+        truncated=steps,
+        next_observation=observation,
+    )
+
+
+def check_shapes(batch: Any, **shapes: tuple[int | str, ...]) -> None:
+    """Raise a `ConfigError` for a field of the wrong shape. The first field sets the named sizes."""
+    first, axes = next(iter(shapes.items()))
+    if len(found := jnp.shape(getattr(batch, first))) != len(axes):
+        raise ConfigError(f"batch.{first} must be [{', '.join(map(str, axes))}], but has shape {found}.")
+    sizes: dict[Any, int] = {axis: n for axis, n in zip(axes, found, strict=True) if isinstance(axis, str)}
+    for name, axes in shapes.items():
+        wanted, found = tuple(sizes.get(axis, axis) for axis in axes), jnp.shape(getattr(batch, name))
+        if found != wanted:
+            raise ConfigError(f"batch.{name} must have shape {wanted}, but has {found}.")
 
 
 def estimate_advantages(forward: Forward, params: Any, batch: Rollout, settings: AdvantageSettings) -> Sample:
