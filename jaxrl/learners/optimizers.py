@@ -38,7 +38,8 @@ class Flat(NamedTuple):
         return self.at_rate(learning_rate)
 
 
-adam = Flat(functools.partial(optax.adam, eps=1e-5))
+layerwise_adam = functools.partial(optax.adam, eps=1e-5)
+adam = Flat(layerwise_adam)
 rmsprop = Flat(functools.partial(optax.rmsprop, decay=0.99, eps=1e-5, eps_in_sqrt=False))
 
 
