@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from jaxrl.training.evaluation import evaluate
     from jaxrl.training.run import Run
     from jaxrl.training.run_folder import load
-    from jaxrl.training.train import train
+    from jaxrl.training.train import resume, train
 
 __version__ = "0.1.0"
 
@@ -30,7 +30,7 @@ _HOMES = {
     "training.evaluation": ("evaluate",),
     "training.run": ("Run",),
     "training.run_folder": ("load",),
-    "training.train": ("train",),
+    "training.train": ("resume", "train"),
 }
 
 __all__ = [
@@ -52,6 +52,7 @@ __all__ = [
     "networks",
     "ops",
     "ppo",
+    "resume",
     "setting",
     "testing",
     "train",

@@ -1,5 +1,6 @@
 """Resolve settings, then join a collector to a learner. Every algorithm is made here."""
 
+import dataclasses
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -52,13 +53,21 @@ class Algorithm(NamedTuple):
     shardable: bool
     name: str
     env: Env
-    settings: Mapping[str, Any]
-    """The resolved settings that have an effect."""
+    declared: Settings
+    """Every resolved setting, including the `unused`."""
+    unused: Mapping[str, str]
+    preset: bool
+    recipe: "Recipe"
     default_steps: int
     parts: tuple[str, ...]
     """Which of `network`, `optimizer` and `loss` were replaced."""
     rebuild: Callable[..., "Algorithm"]
     """(**options) -> the same algorithm with those options changed."""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The resolved settings that have an effect."""
+        return {name: value for name, value in vars(self.declared).items() if name not in self.unused}
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in self.settings.items())
@@ -97,7 +106,7 @@ class Recipe:
         adapted = make_env(env, env_params, env_kwargs)
         given = {name: value for name, value in options.items() if name not in PARTS}
         parts = {name: options[name] for name in PARTS if options.get(name) is not None}
-        tuned = presets(self.name).get(adapted.name, {}) if preset else {}
+        tuned = self._preset(adapted.name, given) if preset else {}
         default_steps = tuned.pop("steps", DEFAULT_STEPS)
         settings = self.settings_class().replace(**(tuned | given))
         settings.check()
@@ -115,11 +124,25 @@ class Recipe:
             shardable=collector.shardable,
             name=self.name,
             env=adapted,
-            settings={name: value for name, value in vars(settings).items() if name not in unused},
+            declared=settings,
+            unused=unused,
+            preset=preset,
+            recipe=self,
             default_steps=default_steps,
             parts=tuple(parts),
             rebuild=rebuild,
         )
+
+    def _preset(self, env_name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The environment's table, overlaid by each "setting=value" sub-table that applies."""
+        table = presets(self.name).get(env_name, {})
+        tuned = {name: value for name, value in table.items() if "=" not in name}
+        for condition in (name for name in table if "=" in name):
+            name, _, value = condition.partition("=")
+            parse = self.settings_class.rules()[name].parse
+            if parse({**vars(self.settings_class()), **tuned, **given}[name]) == parse(value):
+                tuned |= table[condition]
+        return tuned
 
 
 def algorithm(settings_class: type[Settings]) -> Callable[[Build], Recipe]:
@@ -144,7 +167,10 @@ def _join(env: Env, collector: Collector, learner: Learner) -> tuple[Any, Any, A
         return make_policy(state.learner, state.collector.observation_moments, state.collector.bounds)
 
     def update(state: State) -> tuple[State, Metrics]:
-        collecting, batch, episodes = collector.collect(state.collector, policy(state), state.settings)
+        acting = policy(state)
+        if learner.acting_params is not None:
+            acting = dataclasses.replace(acting, params=learner.acting_params(state.learner))
+        collecting, batch, episodes = collector.collect(state.collector, acting, state.settings)
         learning, losses = learner.update(state.learner._replace(steps=state.env_steps), batch)
         return State(collecting, learning), episodes | losses
 

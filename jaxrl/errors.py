@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import Any
 
 
 class ConfigError(ValueError):
@@ -9,12 +10,16 @@ class ConfigError(ValueError):
 
 
 class NonFiniteError(FloatingPointError):
-    """Training produced a NaN or an infinity."""
+    """Training produced a NaN or an infinity. `run` holds every member's last good state."""
+
+    def __init__(self, message: str, run: Any = None):
+        super().__init__(message)
+        self.run = run
 
 
-def unknown_name(kind: str, name: object, known: Iterable[str]) -> ConfigError:
+def unknown_name(kind: str, name: object, known: Iterable[object]) -> ConfigError:
     """The error for a name that is not among `known`, with the likeliest correction."""
-    by_lowercase = {choice.lower(): choice for choice in known}
+    by_lowercase = {str(choice).lower(): str(choice) for choice in known}
     close = difflib.get_close_matches(str(name).lower(), by_lowercase, n=1)
     if close:
         hint = f"Did you mean {by_lowercase[close[0]]!r}?"

@@ -37,6 +37,8 @@ class Learner(NamedTuple):
     policy_params: Callable[[LearnerState], Any]
     settings: Settings
     unused: Mapping[str, str]
+    acting_params: Callable[[LearnerState], Any] | None = None
+    """What the collector acts with, where that is not the policy."""
 
 
 def make_learner(

@@ -1,0 +1,1 @@
+"""Speed and learning measurements. Run each as a module, from the repository root."""

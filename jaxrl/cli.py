@@ -1,0 +1,49 @@
+"""The `jaxrl` command. It imports JAX only once it has work to do."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+import jaxrl
+from jaxrl.errors import ConfigError, NonFiniteError
+
+_COMMANDS = {
+    "train": "Train an algorithm on an environment, as in: jaxrl train ppo CartPole-v1",
+    "resume": "Continue or extend a saved run.",
+    "eval": "Evaluate the policy of a saved run.",
+    "list": "Show the algorithms, the environments and the tuned presets.",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. Returns 0, 2 for bad input, 1 for a failed run, or 130 for Ctrl-C."""
+    parser = argparse.ArgumentParser(
+        prog="jaxrl",
+        description=jaxrl.__doc__,
+        epilog="commands:\n"
+        + "".join(f"  {name:8}{text}\n" for name, text in _COMMANDS.items())
+        + "\n`jaxrl COMMAND --help` shows a command's flags, and `jaxrl train ppo --help` an algorithm's.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"jaxrl {jaxrl.__version__}")
+    parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND", help=" | ".join(_COMMANDS))
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    command = parser.parse_args(arguments[:1]).command
+    own_parser = argparse.ArgumentParser(
+        f"jaxrl {command}", description=_COMMANDS[command], allow_abbrev=False
+    )
+    try:
+        importlib.import_module(f"jaxrl.commands.{command}").main(own_parser, arguments[1:])
+    except ConfigError as error:
+        return _fail(error, 2)
+    except (NonFiniteError, OSError) as error:
+        return _fail(error, 1)
+    except KeyboardInterrupt:
+        return _fail("Interrupted.", 130)
+    return 0
+
+
+def _fail(cause: object, code: int) -> int:
+    print(f"jaxrl: {cause}", file=sys.stderr)
+    return code

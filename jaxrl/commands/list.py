@@ -1,0 +1,19 @@
+"""`jaxrl list`."""
+
+import argparse
+
+import gymnax
+
+from jaxrl.algorithms import ALGORITHMS
+from jaxrl.presets import presets
+
+
+def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
+    parser.parse_args(arguments)
+    print("Algorithms:")
+    for name, recipe in ALGORITHMS.items():
+        print(f"  {name:6}{(recipe.__doc__ or '').splitlines()[0]}")
+    print("\nEnvironments, and the algorithms with a tuned preset for each:")
+    tuned = {name: presets(name) for name in ALGORITHMS}
+    for env in gymnax.registered_envs:
+        print(f"  {env:26}{' '.join(name for name in tuned if env in tuned[name])}".rstrip())

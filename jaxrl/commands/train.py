@@ -1,0 +1,115 @@
+"""`jaxrl train`."""
+
+import argparse
+import secrets
+import shutil
+import textwrap
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+
+import jaxrl
+from jaxrl.commands import flags, session
+from jaxrl.errors import ConfigError, unknown_name
+
+_TABLE_FLAGS = {
+    "sweep": ("--sweep", flags.parse_sweep, "NAME=A,B", "Train each of these values."),
+    "env_params": ("--env-params", flags.parse_assignment, "NAME=X", "Set an environment parameter."),
+    "env_kwargs": (
+        "--env-kwargs",
+        flags.parse_assignment,
+        "NAME=X",
+        "Pass to the environment's constructor.",
+    ),
+}
+
+
+def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
+    # Importing gymnax makes arrays, so the hosts must meet first.
+    early = argparse.ArgumentParser(parser.prog, add_help=False, allow_abbrev=False)
+    early.add_argument("--config", metavar="FILE.toml", help="Settings from a file; flags override them.")
+    session.add_flags(early)
+    chosen = early.parse_known_args(arguments)[0]
+    session.start(chosen)
+    from jaxrl.training import config
+
+    values = config.read_config(chosen.config) if chosen.config else {}
+    name = arguments[0] if arguments and arguments[0][:1] != "-" else values.get("algorithm")
+    name = name or next((word for word in arguments if word in config.ALGORITHMS), None)
+    parser = argparse.ArgumentParser(
+        parser.prog, description=parser.description, parents=[early], allow_abbrev=False
+    )
+    typed = _parse(parser, arguments, None if name is None else config.find_recipe(name))
+    out = typed.pop("out", None)
+    for key in vars(chosen):
+        del typed[key]
+    for table, (_, parse, _, _) in _TABLE_FLAGS.items():
+        pairs = [parse(text) for text in typed.pop(table, [])]
+        if len(dict(pairs)) < len(pairs):
+            raise ConfigError(f"--{table.replace('_', '-')} was given the same name twice.")
+        if pairs and isinstance(values.get(table, {}), dict):
+            typed[table] = values.get(table, {}) | dict(pairs)
+    for key in typed.keys() & _swept(typed.get("sweep", values.get("sweep"))):
+        raise ConfigError(f"{key} is both set by a flag and swept.")
+
+    algo, train_arguments = config.build(values | typed)
+    stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+    folder = Path(out or f"runs/{algo.name}-{algo.env.name}-{stamp}")
+    if not chosen.quiet and jax.process_index() == 0:
+        _show_settings(algo, _swept(train_arguments.get("sweep")))
+    session.run_and_report(
+        lambda: jaxrl.train(
+            algo, **train_arguments, out=folder, progress=not chosen.quiet, devices=chosen.devices
+        ),
+        folder,
+    )
+
+
+def _parse(parser: argparse.ArgumentParser, arguments: list[str], recipe: Any) -> dict[str, Any]:
+    from jaxrl.training.job import RunSettings
+
+    absent = argparse.SUPPRESS
+    parser.usage = "%(prog)s ALGORITHM ENV [flags]"
+    parser.add_argument("algorithm", nargs="?", metavar="ALGORITHM", help="Add --help to see its settings.")
+    parser.add_argument("env", nargs="?", metavar="ENV", help="A gymnax name; see `jaxrl list`.")
+    parser.add_argument("--out", metavar="DIR", help="A new folder for the run. [one under runs/]")
+    parser.add_argument(
+        "--no-preset", dest="preset", action="store_false", default=absent, help="Skip the tuned preset."
+    )
+    parser.add_argument("--backend", default=absent, metavar="auto|xla", help="What runs the updates. [auto]")
+    for flag, _, metavar, description in _TABLE_FLAGS.values():
+        parser.add_argument(
+            flag, action="append", default=absent, metavar=metavar, help=f"{description} Repeatable."
+        )
+    flags.add_settings(parser, "the run", RunSettings)
+    if recipe is not None:
+        flags.add_settings(parser, f"{recipe.name} [defaults, before any preset]", recipe.settings_class)
+    typed, unknown = parser.parse_known_args(arguments)
+    if unknown and unknown[0].startswith("--") and recipe is not None:
+        known = [word.rstrip(",") for word in parser.format_help().split() if word.startswith("--")]
+        raise unknown_name("flag", unknown[0].partition("=")[0], known)
+    if unknown and recipe is not None:
+        raise ConfigError(
+            f"Unexpected argument {unknown[0]!r}. Name the algorithm and environment first, then flags."
+        )
+    return {
+        key: value
+        for key, value in vars(typed).items()
+        if value is not None or key not in ("algorithm", "env")
+    }
+
+
+def _swept(sweep: Any) -> set[str]:
+    return set(sweep) if isinstance(sweep, dict) else set()
+
+
+def _show_settings(algo: Any, swept: set[str]) -> None:
+    shown = {name: value for name, value in algo.settings.items() if name not in swept}
+    if shown.get("decay_steps", 0) is None:
+        shown["decay_steps"] = "steps"
+    text = " ".join(f"{name}={flags.spell(value)}" for name, value in shown.items())
+    print(
+        textwrap.fill(text, min(shutil.get_terminal_size().columns, 110), break_long_words=False), flush=True
+    )

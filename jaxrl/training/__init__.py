@@ -1,0 +1,1 @@
+"""Seeds, sweeps, devices, checkpoints and records: written once, for every algorithm."""

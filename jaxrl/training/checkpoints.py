@@ -1,0 +1,73 @@
+"""Named arrays in numbered Orbax folders. A folder gets its number only once it is complete."""
+
+import logging
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl import files
+from jaxrl.errors import ConfigError
+
+FORMAT_VERSION = 1
+_KEPT = 2
+
+
+def save(folder: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    """Add a checkpoint, then drop all but the newest two and whatever a killed save left behind."""
+    numbers = _numbers(folder)
+    numbers.append(numbers[-1] + 1 if numbers else 0)
+    folder.mkdir(exist_ok=True)
+    # Orbax refuses empty arrays.
+    tree = {name: array for name, array in arrays.items() if array.size}
+    try:
+        with _checkpointer() as checkpointer:
+            checkpointer.save(folder.resolve() / str(numbers[-1]), {**tree, "format_version": FORMAT_VERSION})
+    except ValueError as error:
+        # TensorStore reports a full disk, like any failure to write, as a ValueError.
+        raise OSError(f"Could not write a checkpoint in {folder}: {error}".partition(" [")[0]) from error
+    for path in folder.iterdir():
+        if path.name.partition(".")[0].isdecimal() and path.name not in map(str, numbers[-_KEPT:]):
+            shutil.rmtree(path)
+
+
+def load_latest(folder: Path) -> dict[str, np.ndarray] | None:
+    """The newest checkpoint's arrays, if there is one."""
+    if not (numbers := _numbers(folder)):
+        return None
+    path = folder / str(numbers[-1])
+    try:
+        with _checkpointer() as checkpointer:
+            arrays = checkpointer.restore(path.resolve())
+        version = arrays.pop("format_version")
+    except Exception as error:
+        earlier = f"checkpoint {numbers[-2]}" if len(numbers) > 1 else "the start"
+        cause = str(error).partition("\n")[0][:200]
+        raise ConfigError(
+            f"The checkpoint {path} is truncated or damaged ({cause}). Move it away to resume from {earlier}."
+        ) from error
+    files.check_version({"format_version": version}, FORMAT_VERSION, path)
+    return arrays
+
+
+def _numbers(folder: Path) -> list[int]:
+    return sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
+
+
+def _checkpointer() -> Any:
+    # Orbax takes a while to import, and a run with no folder never needs it.
+    import orbax.checkpoint as ocp
+
+    # It warns on every restore that has no target tree; `fit_arrays` checks the tree instead.
+    logging.getLogger("absl").addFilter(_is_not_about_targets)
+    process = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=process, active_processes={process})
+    handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+
+
+def _is_not_about_targets(record: logging.LogRecord) -> bool:
+    return "expects a target tree" not in record.getMessage()

@@ -1,0 +1,100 @@
+"""A job as plain data, with the same names in TOML, JSON, flags and Python."""
+
+import json
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from jaxrl import files
+from jaxrl.algorithms import ALGORITHMS
+from jaxrl.assembly import PARTS, Algorithm, Recipe
+from jaxrl.errors import ConfigError, unknown_name
+from jaxrl.settings import Rule
+from jaxrl.training.job import Job, RunSettings
+
+TABLES = ("sweep", "env_params", "env_kwargs")
+_KEYS = ("algorithm", "env", "preset", "backend", "custom", *TABLES, *RunSettings.rules())
+
+
+def describe(job: Job) -> dict[str, Any]:
+    """The config that reruns `job`. Under "custom", it lists the parts that only code can supply."""
+    algo, first, *others = job.algo, *map(job.resolved, job.cohorts)
+    shared = {
+        name: value
+        for name, value in first.items()
+        if name not in job.sweep and all(name in other and other[name] == value for other in others)
+    }
+    config = {"algorithm": algo.name, "env": algo.env.name, "preset": algo.preset}
+    config |= {**vars(job.run), "steps": job.steps, **shared, "sweep": job.sweep}
+    custom = list(algo.parts)
+    if ALGORITHMS.get(algo.name) is not algo.recipe:
+        custom.append("algorithm")
+    if algo.env.arguments is not None and _is_plain(algo.env.arguments):
+        config |= algo.env.arguments
+    else:
+        custom.append("env")
+    config["custom"] = custom
+    # Through JSON, so that it equals the same config read back from a summary.
+    return json.loads(json.dumps({k: v for k, v in config.items() if v or k not in (*TABLES, "custom")}))
+
+
+def find_recipe(name: Any) -> Recipe:
+    if not isinstance(name, str) or name not in ALGORITHMS:
+        raise unknown_name("algorithm", name, ALGORITHMS)
+    return ALGORITHMS[name]
+
+
+def build(config: Mapping[str, Any]) -> tuple[Algorithm, dict[str, Any]]:
+    """The algorithm that `config` names, and the arguments for `train`."""
+    if custom := config.get("custom"):
+        raise ConfigError(
+            f"This run was built in Python with its own {' and '.join(map(str, custom))}, which a file "
+            "cannot hold. Build the algorithm again, and pass it to jaxrl.train or as algo= to jaxrl.resume."
+        )
+    for name in ("algorithm", "env"):
+        if name not in config:
+            raise ConfigError(f"Name the {name}, as in: jaxrl train ppo CartPole-v1")
+    recipe = find_recipe(config["algorithm"])
+    known = [*_KEYS, *recipe.settings_class.rules()]
+    for name, value in config.items():
+        if name in PARTS or name not in known:
+            raise unknown_name("setting", name, known)
+        if name in TABLES and not isinstance(value, Mapping):
+            raise ConfigError(f"{name} must be a table, [{name}], but got {value!r}.")
+    options = {name: value for name, value in config.items() if name not in ("algorithm", "custom")}
+    arguments = {name: options.pop(name) for name in ("sweep", *RunSettings.rules()) if name in options}
+    options["preset"] = Rule("preset", bool).parse(options.get("preset", True))
+    return recipe(**options), arguments
+
+
+def read_config(path: files.PathLike) -> dict[str, Any]:
+    with files.reading(path, "TOML config file"):
+        config = tomllib.loads(Path(path).read_text("utf-8-sig"))
+    # An unquoted `env_params.gravity = [...]` is a table to TOML.
+    if isinstance(sweep := config.get("sweep"), dict) and isinstance(sweep.get("env_params"), dict):
+        sweep |= {f"env_params.{name}": values for name, values in sweep.pop("env_params").items()}
+    return config
+
+
+def to_toml(config: Mapping[str, Any]) -> str:
+    def spell(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {name: spell(item) for name, item in value.items()}
+        return (
+            [spell(item) for item in value] if isinstance(value, list) else "none" if value is None else value
+        )
+
+    return tomli_w.dumps(spell(config))
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, Mapping):
+        return all(map(_is_plain, value.values()))
+    return (
+        all(map(_is_plain, value))
+        if isinstance(value, list | tuple)
+        else type(value) in (str, bool, int, float)
+    )

@@ -1,0 +1,169 @@
+"""The host's side of training: compiled chunks, with reports and checkpoints between them."""
+
+import contextlib
+import time
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxrl.training import curves, hosts, run_folder, signals
+from jaxrl.training.population import Population, fit_arrays, name_arrays
+from jaxrl.training.program import Carry
+from jaxrl.training.reporting import Callback, ProgressBar, TensorBoard
+from jaxrl.training.run import Run, curves_table
+from jaxrl.training.summary import current_members
+
+CHUNK_SECONDS = 0.5
+
+
+class Loop:
+    """Takes a population from its start, or from a checkpoint's arrays, to its budget."""
+
+    def __init__(
+        self,
+        population: Population,
+        summary: dict[str, Any],
+        folder: Path | None,
+        checkpoint: Mapping[str, np.ndarray] | None = None,
+    ):
+        self.population, self.job, self.summary, self.folder = population, population.job, summary, folder
+        self.writes = folder is not None and hosts.is_writer()
+        # Every member has gone as far as it can without passing `limit` steps.
+        self.limit = 0
+        self.width = curves.bin_width(self.job.steps)
+        self.evaluations = np.empty((0, 2, len(self.job.members)))
+        self._saved_carries = None if checkpoint is None else self._restore(dict(checkpoint))
+        self._callbacks: list[Callback] = []
+        self._reported = 0
+        self._saver = ThreadPoolExecutor(1)
+        self._saving: Future[None] | None = None
+
+    def run(self, progress: bool, callback: Callback | None) -> Run:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self._saver)
+            bar = stack.enter_context(
+                contextlib.closing(ProgressBar(self.job, progress and hosts.is_writer()))
+            )
+            began = time.perf_counter()
+            self.population.compile()
+            self.summary["compile_seconds"] += time.perf_counter() - began
+
+            received = stack.enter_context(signals.deferred_signals()) if self.folder else []
+            self.population.start(self._saved_carries)
+            self._saved_carries, self._reported = None, self._whole_points()
+            self._callbacks = [bar, callback] if callback and hosts.is_writer() else [bar]
+            if self.folder and self.writes:
+                board = TensorBoard(self.folder / "tensorboard", self.job, self._reported * self.width)
+                self._callbacks.append(stack.enter_context(contextlib.closing(board)))
+            bar.start(self.limit)
+            stop_signal = self._train(bar, received)
+            run = self._save("interrupted" if stop_signal else "finished")
+            self._finish_saving()
+        if stop_signal or received:
+            signals.stop(stop_signal or received[0])
+        return run
+
+    def _train(self, bar: ProgressBar, received: list[int]) -> int:
+        """Run chunks to the budget, or until a signal comes. Returns its number, or 0."""
+        steps, every = self.job.steps, self.job.run.eval_every
+        stride = shortest = max(cohort.algo.steps_per_update for cohort in self.job.cohorts)
+        saved_at = time.perf_counter()
+        while self.limit < steps:
+            next_evaluation = (len(self.evaluations) + 1) * every if every else steps
+            earlier, self.limit = self.limit, min(self.limit + stride, next_evaluation, steps)
+            began = time.perf_counter()
+            self.population.advance(self.limit, self.width)
+            now = time.perf_counter()
+            self.summary["train_seconds"] += now - began
+            due = now - saved_at >= self.job.run.checkpoint_seconds
+            seconds, due, number = hosts.largest(now - began, due, max(received, default=0))
+            stride = max(shortest, min(4 * stride, int((self.limit - earlier) * CHUNK_SECONDS / seconds)))
+
+            if len(self.population.failures()) == len(self.job.members):
+                break
+            try:
+                self._report(self._whole_points())
+                if every and self.limit == next_evaluation:
+                    self._evaluate()
+            except Exception:
+                # A tracker that breaks must not cost the training done so far.
+                self._save("interrupted")
+                raise
+            bar.advance_to(self.limit)
+            if self.limit < steps and number:
+                return int(number)
+            if self.limit < steps and due and self.folder:
+                self._save("running")
+                saved_at = now
+        return 0
+
+    def _whole_points(self) -> int:
+        """How many of the curves' bins no later update can add to."""
+        steps = np.delete(self.population.env_steps(), list(self.population.failures()))
+        return int(steps.min()) // self.width if steps.size else curves.POINTS
+
+    def _report(self, points: int) -> None:
+        if points > self._reported:
+            columns = self.population.curves(slice(self._reported, points))
+            self._reported = points
+            for index in np.flatnonzero(columns["env_steps"].any(axis=0)):
+                self._tell({name: values[:, index] for name, values in columns.items()})
+
+    def _evaluate(self) -> None:
+        steps, returns = self.population.env_steps(), self.population.evaluate()
+        self.evaluations = np.concatenate([self.evaluations, [[steps, returns]]])
+        self._tell({"env_steps": steps, "evaluation_return": returns})
+
+    def _tell(self, point: dict[str, np.ndarray]) -> None:
+        for callback in self._callbacks:
+            callback(point)
+
+    def _save(self, status: str) -> Run:
+        """The run as it stands. With a folder, its files are written in the background."""
+        self._finish_saving()
+        population, job = self.population, self.job
+        returns = population.evaluate() if status == "finished" else None
+        if status == "finished" and population.failures():
+            status = "failed"
+        carries, columns = population.snapshot(final=status != "running"), population.curves()
+        members = current_members(
+            self.summary["members"], population, columns["episode_return"], self.evaluations, returns
+        )
+        policies = population.policies(carries)
+        run = Run(
+            {**self.summary, "status": status, "members": members},
+            self.folder,
+            curves=lambda: curves_table(columns, [member.seed for member in job.members]),
+            policies=policies.__getitem__,
+            states=lambda: run_folder.stacked_states(job, carries),
+        )
+        if self.folder and self.writes:
+            position = {
+                "limit": np.array(self.limit),
+                "width": np.array(self.width),
+                "evaluations": self.evaluations,
+            }
+            arrays = name_arrays(carries) | position
+            self._saving = self._saver.submit(run_folder.write_run, self.folder, run, policies, arrays)
+        if returns is not None:
+            self._report(curves.POINTS)
+        return run
+
+    def _finish_saving(self) -> None:
+        """Wait for the save in progress, and raise its error if it had one."""
+        saving, self._saving = self._saving, None
+        with hosts.failing_together():
+            if saving is not None:
+                saving.result()
+
+    def _restore(self, arrays: dict[str, np.ndarray]) -> list[Carry]:
+        self.limit, earlier_width = int(arrays.pop("limit")), int(arrays.pop("width"))
+        self.evaluations = arrays.pop("evaluations", self.evaluations)
+        self.width = curves.bin_width(self.job.steps, earlier_width)
+        return [
+            carry._replace(curves=curves.merge_bins(carry.curves, self.width // earlier_width))
+            for carry in fit_arrays(self.job, arrays)
+        ]

@@ -1,0 +1,160 @@
+"""All of a job's members, on their devices, seen from the host in member order."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl import ops
+from jaxrl.errors import ConfigError
+from jaxrl.networks.policy import Policy
+from jaxrl.training import curves, hosts, memory
+from jaxrl.training.job import Cohort, Job
+from jaxrl.training.layout import available_devices, choose_layout
+from jaxrl.training.program import Blueprint, Carry, Program, blueprint, program
+
+
+class Population:
+    """Building one traces the job and checks that it fits. `compile` and then `start` make it live."""
+
+    def __init__(self, job: Job, devices: int | None):
+        self.job = job
+        self.blueprints = [blueprint_of(cohort) for cohort in job.cohorts]
+        self._capacity = memory.capacity(available_devices(devices))
+        self._state_bytes = sum(
+            len(cohort.indices) * memory.tree_bytes(traced.carry) for cohort, traced in self._cohorts()
+        )
+        self._check_fits(max(traced.largest_array for traced in self.blueprints))
+        spare = self._capacity - self._state_bytes
+        self.layouts = [
+            choose_layout(cohort.algo, len(cohort.indices), devices, traced.largest_array, spare)
+            for cohort, traced in self._cohorts()
+        ]
+        self._programs: list[Program] = []
+        self._carries: list[Carry] = []
+
+    def compile(self) -> None:
+        self._programs = [
+            program(traced, layout, self.job.run.eval_episodes)
+            for traced, layout in zip(self.blueprints, self.layouts, strict=True)
+        ]
+        self._check_fits(max(compiled.working_bytes for compiled in self._programs))
+
+    def start(self, saved: list[Carry] | None = None) -> None:
+        """Begin afresh, or from carries on the host."""
+        self._carries = [
+            layout.place(saved[i]) if saved else self._programs[i].start(*layout.place(_inputs(cohort)))
+            for i, (cohort, layout) in enumerate(zip(self.job.cohorts, self.layouts, strict=True))
+        ]
+
+    def advance(self, limit: int, width: int) -> None:
+        """Train every member as far as it can go without passing `limit` steps."""
+        words = ops.Counter(*map(np.uint32, divmod(limit, 2**32)))  # type: ignore[arg-type]
+        for i, compiled in enumerate(self._programs):
+            self._carries[i] = jax.block_until_ready(
+                compiled.advance(self._carries[i], words, np.float32(width))
+            )
+
+    def evaluate(self) -> np.ndarray:
+        """Each member's mean greedy return; NaN if it has failed."""
+        returns = np.empty(len(self.job.members), np.float32)
+        for i, cohort in enumerate(self.job.cohorts):
+            means = self._programs[i].evaluate(self._carries[i].state, self.layouts[i].place(cohort.seeds))
+            returns[cohort.indices] = hosts.fetch(means)[: len(cohort.indices)]
+        returns[list(self.failures())] = np.nan
+        return returns
+
+    def env_steps(self) -> np.ndarray:
+        steps = np.empty(len(self.job.members), np.int64)
+        for cohort, counts in zip(self.job.cohorts, self._fetch(lambda c: c.state.env_steps), strict=True):
+            steps[cohort.indices] = counts.total()
+        return steps
+
+    def failures(self) -> dict[int, dict[str, Any]]:
+        """Member index -> the step and the quantity at which it turned non-finite."""
+        return {
+            cohort.indices[row]: {
+                "step": int(failure.steps.total()[row]),
+                "quantity": traced.quantities[failure.quantity[row]],
+            }
+            for (cohort, traced), failure in zip(
+                self._cohorts(), self._fetch(lambda c: c.failure), strict=True
+            )
+            for row in np.flatnonzero(failure.quantity >= 0)
+        }
+
+    def curves(self, points: slice = slice(None)) -> dict[str, np.ndarray]:
+        """`env_steps` and every metric, `[members, points]`."""
+        columns: dict[str, np.ndarray] = {}
+        for (cohort, traced), sums in zip(self._cohorts(), self._fetch(lambda c: c.curves), strict=True):
+            part = curves.Curves(*(leaf[:, points] for leaf in sums))
+            for name, values in curves.read_curves(part, traced.metric_names).items():
+                if name not in columns:
+                    blank = 0 if name == "env_steps" else np.nan
+                    columns[name] = np.full((len(self.job.members), values.shape[1]), blank, values.dtype)
+                columns[name][cohort.indices] = values
+        return columns
+
+    def snapshot(self, *, final: bool) -> list[Carry]:
+        """The carries on the host. Unless training is over, they are copies."""
+        carries = self._fetch(lambda carry: carry)
+        return carries if final else jax.tree.map(np.array, carries)
+
+    def policies(self, carries: list[Carry]) -> list[Policy]:
+        """The stacked policies of each cohort."""
+        return [
+            cohort.algo.policy(carry.state) for cohort, carry in zip(self.job.cohorts, carries, strict=True)
+        ]
+
+    def _fetch(self, part: Callable[[Carry], Any]) -> list[Any]:
+        return [
+            _unpadded(hosts.fetch(part(carry)), len(cohort.indices))
+            for cohort, carry in zip(self.job.cohorts, self._carries, strict=True)
+        ]
+
+    def _cohorts(self) -> Iterator[tuple[Cohort, Blueprint]]:
+        return zip(self.job.cohorts, self.blueprints, strict=True)
+
+    def _check_fits(self, working_bytes: int) -> None:
+        memory.check_fits(
+            self.job.algo, len(self.job.members), self._state_bytes, working_bytes, self._capacity
+        )
+
+
+def blueprint_of(cohort: Cohort) -> Blueprint:
+    return blueprint(cohort.algo, tuple((name, values.dtype) for name, values in _inputs(cohort)[1].items()))
+
+
+def name_arrays(carries: list[Carry]) -> dict[str, Any]:
+    """Every leaf under its dotted path, such as `0.state.learner.key`."""
+    leaves = jax.tree.leaves_with_path(carries)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
+
+
+def fit_arrays(job: Job, arrays: Mapping[str, np.ndarray]) -> list[Carry]:
+    """The job's carries from named arrays, or a `ConfigError` that names the leaf that does not fit."""
+    shapes = [blueprint_of(cohort).carry for cohort in job.cohorts]
+    wanted, leaves = name_arrays(shapes), []
+    for name in arrays.keys() - wanted.keys():
+        raise ConfigError(f"The checkpoint holds {name}, which this algorithm does not have.")
+    for name, leaf in wanted.items():
+        shape = (len(job.cohorts[int(name.partition(".")[0])].indices), *leaf.shape)
+        # Checkpoints leave out empty arrays.
+        array = np.empty(shape, leaf.dtype) if 0 in shape else arrays.get(name)
+        if array is None or (array.shape, array.dtype) != (shape, leaf.dtype):
+            found = "missing" if array is None else f"{array.dtype}{list(array.shape)}"
+            raise ConfigError(
+                f"{name} is {found} in the checkpoint, but this algorithm needs {leaf.dtype}{list(shape)}."
+            )
+        leaves.append(array)
+    return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
+
+
+def _inputs(cohort: Cohort) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    traced = {name: v.astype(jax.dtypes.canonicalize_dtype(v.dtype)) for name, v in cohort.traced.items()}
+    return cohort.seeds, traced
+
+
+def _unpadded(tree: Any, members: int) -> Any:
+    return jax.tree.map(lambda leaf: leaf[:members], tree)

@@ -1,0 +1,255 @@
+"""The compiled functions that start, advance and evaluate a cohort's members."""
+
+import functools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import NamedSharding, PartitionSpec
+
+from jaxrl import ops
+from jaxrl.assembly import Algorithm, State
+from jaxrl.collectors.base import Storage
+from jaxrl.collectors.episodes import episode_returns
+from jaxrl.errors import ConfigError
+from jaxrl.training import curves, memory
+from jaxrl.training.evaluation import MAX_EPISODE_STEPS
+from jaxrl.training.job import as_arguments
+from jaxrl.training.layout import Layout
+
+_CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    # This order hands fewer tiny kernels from thread to thread.
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    # As fast as the default level on these programs, and a quarter quicker to compile.
+    "xla_backend_optimization_level": 1,
+}
+_EVALUATION_STREAM = 2**31 - 1
+
+
+def compiler_options() -> dict[str, Any]:
+    """What `train` compiles with. Pass them to `jax.jit` to give your own loop the same speed."""
+    return dict(_CPU_OPTIONS) if jax.default_backend() == "cpu" else {}
+
+
+class Failure(NamedTuple):
+    quantity: Any
+    """An index into `Blueprint.quantities`, or -1 while the member is healthy."""
+    steps: ops.Counter
+
+
+class Carry(NamedTuple):
+    """One member between chunks. Its keys are held as raw words, so every leaf is a plain array."""
+
+    state: State
+    curves: curves.Curves
+    failure: Failure
+
+
+class Program(NamedTuple):
+    start: Callable[..., Carry]
+    """(seeds, traced settings) -> carry"""
+    advance: Callable[..., Carry]
+    """(carry, step limit, bin width) -> carry"""
+    evaluate: Callable[..., Array]
+    """(state, seeds) -> mean returns"""
+    working_bytes: int
+
+
+class Blueprint:
+    """An algorithm, traced: its shapes are known, but nothing is compiled or allocated."""
+
+    def __init__(self, algo: Algorithm, traced: tuple[tuple[str, Any], ...]):
+        self.algo = algo
+        # Under jit, these traces are reused when the program is built.
+        self._init = jax.jit(self._init_member, inline=True)
+        self._update = jax.jit(algo.update, inline=True)
+        scalars = {name: jax.ShapeDtypeStruct((), dtype) for name, dtype in traced}
+        self._inputs = jax.ShapeDtypeStruct((), jnp.uint32), scalars
+        self.state = self._init.eval_shape(*self._inputs)
+        update = self._update.trace(self.state)
+        metrics = update.out_info[1]
+        for name, metric in metrics.items():
+            if metric.shape or not name[:1].isalnum() or name in ("member", "seed", "env_steps"):
+                raise ConfigError(f"The metric {name!r} must be a scalar with a plain name of its own.")
+        # Causes come before their effects, so that a failure names the first.
+        self.metric_names = sorted(metrics, key=lambda name: (name != "reward", name))
+        self.quantities = ["observation", *self.metric_names, "parameters"]
+        stored = [node for node in jax.tree.leaves(self.state, _is_storage) if _is_storage(node)]
+        shapes = {leaf.shape for leaf in jax.tree.leaves(stored)}
+        self.largest_array = memory.largest_array(update.jaxpr.jaxpr, shapes)
+        self.carry = jax.eval_shape(self._start, *self._inputs)
+
+    def with_keys(self, state: State) -> State:
+        """A state from a carry, with its keys typed again."""
+
+        def wrap(leaf: Any, like: Any) -> Any:
+            return jax.random.wrap_key_data(leaf, dtype=like.dtype) if _is_key(like) else leaf
+
+        return jax.tree.map(wrap, state, self.state)
+
+    def compile(self, layout: Layout, eval_episodes: int) -> Program:
+        def batch(tree: Any) -> Any:
+            return jax.tree.map(
+                lambda x: jax.ShapeDtypeStruct((layout.slots, *x.shape), x.dtype, sharding=layout.sharding),
+                tree,
+            )
+
+        def scalar(dtype: Any) -> Any:
+            return jax.ShapeDtypeStruct((), dtype, sharding=NamedSharding(layout.mesh, PartitionSpec()))
+
+        def start(*inputs: Any) -> Carry:
+            return _map_groups(self._start, layout, inputs)
+
+        def advance(carry: Carry, limit: ops.Counter, width: Array) -> Carry:
+            return _update_groups(lambda group: self._advance(group, limit, width), layout, carry)
+
+        def evaluate(*inputs: Any) -> Array:
+            return _map_groups(functools.partial(self._evaluate, episodes=eval_episodes), layout, inputs)
+
+        own, shared = layout.spec, PartitionSpec()
+        carry, inputs = batch(self.carry), batch(self._inputs)
+        limit = ops.Counter(scalar(jnp.uint32), scalar(jnp.uint32))
+        functions = [
+            (start, inputs, own, ()),
+            (advance, (carry, limit, scalar(jnp.float32)), (own, shared, shared), 0),
+            (evaluate, (carry.state, inputs[0]), own, ()),
+        ]
+        options = compiler_options()
+        # XLA compiles one function while Python traces the next.
+        with ThreadPoolExecutor() as pool:
+            futures = []
+            for function, arguments, specs, donated in functions:
+                if layout.mesh.size > 1:
+                    function = jax.shard_map(
+                        function, mesh=layout.mesh, in_specs=specs, out_specs=own, check_vma=False
+                    )
+                jitted = jax.jit(function, out_shardings=layout.sharding, donate_argnums=donated)
+                futures.append(pool.submit(jitted.lower(*arguments).compile, options))
+        compiled = [future.result() for future in futures]
+        working = max(function.memory_analysis().temp_size_in_bytes for function in compiled)
+        return Program(*compiled, working_bytes=working * layout.mesh.size)
+
+    def _init_member(self, seed: Array, traced: dict[str, Array]) -> State:
+        return self.algo.init(jax.random.key(seed), **as_arguments(traced))
+
+    def _start(self, seed: Array, traced: dict[str, Array]) -> Carry:
+        healthy = Failure(jnp.int32(-1), ops.Counter.of(0))
+        return Carry(
+            _without_keys(self._init(seed, traced)), curves.init_curves(len(self.metric_names)), healthy
+        )
+
+    def _advance(self, group: Carry, limit: ops.Counter, width: Array) -> Carry:
+        """Update each member until it fails or its next update could pass `limit`."""
+
+        def is_live(carry: Carry) -> Array:
+            fits = carry.state.env_steps.add(self.algo.steps_per_update).at_most(limit)
+            return fits & (carry.failure.quantity < 0)
+
+        def step(carry: Carry) -> Carry:
+            state, metrics = self._update(self.with_keys(carry.state))
+            checked = [
+                state.collector.observation,
+                *(metrics[name] for name in self.metric_names),
+                state.params,
+            ]
+            finite = jnp.stack([_all_finite(tree) for tree in checked])
+            live = is_live(carry)
+            keep, fails = live & finite.all(), live & ~finite.all()
+            failure = Failure(jnp.argmin(finite).astype(jnp.int32), state.env_steps)
+            return Carry(
+                _select(keep, _without_keys(state), carry.state),
+                curves.record(carry.curves, metrics, self.metric_names, state.env_steps, width, keep),
+                _select(fails, failure, carry.failure),
+            )
+
+        if len(group.failure.quantity) == 1:
+            return _each(lambda carry: jax.lax.while_loop(is_live, step, carry))(group)
+        # A vmapped loop would select over all of the state, replay included, at every turn.
+        return jax.lax.while_loop(lambda group: jax.vmap(is_live)(group).any(), jax.vmap(step), group)
+
+    def _evaluate(self, state: State, seed: Array, *, episodes: int) -> Array:
+        key = jax.random.fold_in(jax.random.key(seed), _EVALUATION_STREAM)
+        policy, env_params = self.algo.policy(self.with_keys(state)), state.collector.env_params
+        return episode_returns(
+            self.algo.env,
+            policy,
+            key,
+            env_params,
+            episodes=episodes,
+            max_steps=MAX_EPISODE_STEPS,
+            greedy=True,
+        ).mean()
+
+
+@functools.lru_cache(maxsize=16)
+def blueprint(algo: Algorithm, traced: tuple[tuple[str, np.dtype], ...]) -> Blueprint:
+    return Blueprint(algo, traced)
+
+
+@functools.lru_cache(maxsize=16)
+def program(blueprint: Blueprint, layout: Layout, eval_episodes: int) -> Program:
+    """Cached, so that training the same algorithm again compiles nothing."""
+    return blueprint.compile(layout, eval_episodes)
+
+
+def _each(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.vmap`, except that a lone member keeps its plainer and faster program."""
+
+    def mapped(*args: Any) -> Any:
+        if len(jax.tree.leaves(args)[0]) > 1:
+            return jax.vmap(function)(*args)
+        result = function(*jax.tree.map(lambda leaf: leaf[0], args))
+        return jax.tree.map(lambda leaf: leaf[None], result)
+
+    return mapped
+
+
+def _map_groups(function: Callable[..., Any], layout: Layout, inputs: Any) -> Any:
+    if layout.groups == 1:
+        return _each(function)(*inputs)
+    grouped = jax.tree.map(lambda leaf: leaf.reshape(layout.groups, layout.size, *leaf.shape[1:]), inputs)
+    results = jax.lax.map(lambda group: _each(function)(*group), grouped)
+    return jax.tree.map(lambda leaf: leaf.reshape(layout.groups * layout.size, *leaf.shape[2:]), results)
+
+
+def _update_groups(function: Callable[[Carry], Carry], layout: Layout, members: Carry) -> Carry:
+    """Replace each group by `function(group)`, in place."""
+
+    def update(index: Array, members: Carry) -> Carry:
+        first = index * layout.size
+        group = jax.tree.map(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, first, layout.size), members)
+        return jax.tree.map(
+            lambda leaf, new: jax.lax.dynamic_update_slice_in_dim(leaf, new, first, 0),
+            members,
+            function(group),
+        )
+
+    return function(members) if layout.groups == 1 else jax.lax.fori_loop(0, layout.groups, update, members)
+
+
+def _select(use_new: Array, new: Any, old: Any) -> Any:
+    def select(new: Any, old: Any) -> Any:
+        return new if new is old or _is_storage(new) else jax.lax.select(use_new, new, old)
+
+    return jax.tree.map(select, new, old, is_leaf=_is_storage)
+
+
+def _all_finite(tree: Any) -> Array:
+    return functools.reduce(jnp.logical_and, (jnp.isfinite(x).all() for x in jax.tree.leaves(tree)))
+
+
+def _without_keys(state: State) -> State:
+    return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if _is_key(leaf) else leaf, state)
+
+
+def _is_key(leaf: Any) -> bool:
+    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _is_storage(node: Any) -> bool:
+    return isinstance(node, Storage)

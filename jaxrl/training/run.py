@@ -1,0 +1,102 @@
+"""The result of `train`, `resume` or `load`."""
+
+import functools
+import operator
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from jaxrl.errors import ConfigError
+from jaxrl.networks.policy import Policy
+
+
+class Run:
+    """A member is one seed of one setting. Arrays have one entry per member, with seeds innermost."""
+
+    def __init__(
+        self,
+        summary: dict[str, Any],
+        path: Path | None,
+        *,
+        curves: Callable[[], pd.DataFrame],
+        policies: Callable[[int], Policy],
+        states: Callable[[], Any],
+    ):
+        self.summary = summary
+        """What `summary.json` holds."""
+        self.path = path
+        self._curves, self._policies, self._states = curves, functools.cache(policies), states
+
+    def __repr__(self) -> str:
+        config, returns = self.summary["config"], self.returns[np.isfinite(self.returns)]
+        score = f", mean return {returns.mean():.1f}" if returns.size else ""
+        return (
+            f"<Run {config['algorithm']} on {config['env']}: {self.summary['status']}, "
+            f"{len(self.members)} x {self.env_steps.max():,} steps{score}>"
+        )
+
+    @property
+    def members(self) -> list[dict[str, Any]]:
+        return self.summary["members"]
+
+    @property
+    def returns(self) -> np.ndarray:
+        """Mean greedy returns. NaN for a member that failed or has not finished."""
+        return np.array([member["return"] for member in self.members], float)
+
+    @property
+    def env_steps(self) -> np.ndarray:
+        return np.array([member["env_steps"] for member in self.members], np.int64)
+
+    @functools.cached_property
+    def curves(self) -> pd.DataFrame:
+        """Training metrics: up to 200 rows per member, each a mean since the row before."""
+        return self._curves()
+
+    @property
+    def evaluations(self) -> pd.DataFrame:
+        """The periodic evaluations that `eval_every` asked for."""
+        rows = [(index, *pair) for index, member in enumerate(self.members) for pair in member["evaluations"]]
+        return pd.DataFrame(rows, columns=["member", "env_steps", "return"]).astype({"return": float})
+
+    @functools.cached_property
+    def state(self) -> Any:
+        """The members' states, stacked; a list of those if static settings were swept."""
+        return self._states()
+
+    @property
+    def best(self) -> int:
+        """The member with the highest return or, if none was evaluated, the highest training return."""
+        scores = self.returns
+        if np.isnan(scores).all():
+            scores = np.array([member["training_return"] for member in self.members], float)
+        return int(np.argmax(np.nan_to_num(scores, nan=-np.inf)))
+
+    def table(self) -> pd.DataFrame:
+        """One row per member: its seed, swept settings, steps and return."""
+        swept = self.summary["config"].get("sweep", {})
+        rows = [{"seed": m["seed"], **{name: m["settings"][name] for name in swept}} for m in self.members]
+        table = pd.DataFrame(rows).map(lambda value: tuple(value) if isinstance(value, list) else value)
+        return table.assign(env_steps=self.env_steps, **{"return": self.returns}).rename_axis("member")
+
+    def policy(self, member: int | None = None) -> Policy:
+        """A member's policy; the best member's by default."""
+        count = len(self.members)
+        member = self.best if member is None else member
+        if not hasattr(member, "__index__") or not -count <= member < count:
+            raise ConfigError(f"member must be from 0 to {count - 1}, but got {member!r}.")
+        cohort, row = self.members[operator.index(member)]["slot"]
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf[row]), self._policies(cohort))
+
+
+def curves_table(columns: dict[str, np.ndarray], seeds: list[int]) -> pd.DataFrame:
+    """`[members, points]` columns as rows, without the empty bins."""
+    used = columns["env_steps"] > 0
+    member = np.nonzero(used)[0]
+    first = {"member": member, "seed": np.array(seeds, np.int64)[member]}
+    return pd.DataFrame(first | {name: values[used] for name, values in columns.items()})

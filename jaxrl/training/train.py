@@ -1,0 +1,144 @@
+"""`train` and `resume`."""
+
+import contextlib
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxrl import files
+from jaxrl.assembly import Algorithm
+from jaxrl.errors import ConfigError, NonFiniteError
+from jaxrl.training import checkpoints, config, hosts, run_folder
+from jaxrl.training.job import Job, RunSettings, plan
+from jaxrl.training.loop import Loop
+from jaxrl.training.population import Population
+from jaxrl.training.reporting import Callback
+from jaxrl.training.run import Run
+from jaxrl.training.summary import first_summary
+
+_MOST_FAILURES_SHOWN = 10
+
+
+def train(
+    algo: Algorithm,
+    steps: float | None = None,
+    *,
+    seeds: int = RunSettings.seeds,
+    seed: int = RunSettings.seed,
+    sweep: Mapping[str, Iterable[Any]] | None = None,
+    out: files.PathLike | None = None,
+    progress: bool = True,
+    eval_episodes: int = RunSettings.eval_episodes,
+    eval_every: float | None = None,
+    checkpoint_seconds: float = RunSettings.checkpoint_seconds,
+    devices: int | None = None,
+    callback: Callback | None = None,
+) -> Run:
+    """Train every seed of every swept setting for at most `steps` environment steps each.
+
+    Args:
+        steps: The preset's budget by default.
+        seeds: How many, counting up from `seed`.
+        sweep: Settings or environment parameters, each with a list of values. All are crossed.
+        out: A new folder for checkpoints, policies and records. Without it nothing is written.
+        eval_episodes: Greedy episodes behind each of `Run.returns`.
+        eval_every: Also evaluate after every so many steps.
+        devices: How many devices or CPU cores to use. By default, as many as help.
+        callback: Gets each point of the curves, as a dict of arrays with one entry per member.
+
+    Raises:
+        ConfigError: for a mistake in the arguments, before anything compiles.
+        NonFiniteError: after the other members have finished, if any turned non-finite.
+    """
+    settings = RunSettings().replace(
+        steps=steps,
+        seeds=seeds,
+        seed=seed,
+        eval_episodes=eval_episodes,
+        eval_every=eval_every,
+        checkpoint_seconds=checkpoint_seconds,
+    )
+    population, summary = _prepare(plan(algo, settings, sweep), devices, callback)
+    folder = None if out is None else Path(out).absolute()
+    with contextlib.ExitStack() as stack:
+        with hosts.failing_together():
+            if folder and hosts.is_writer():
+                stack.enter_context(run_folder.claim(folder, new=True))
+                run_folder.write_start(folder, summary)
+        return _checked(Loop(population, summary, folder).run(progress, callback))
+
+
+def resume(
+    path: files.PathLike,
+    steps: float | None = None,
+    *,
+    algo: Algorithm | None = None,
+    progress: bool = True,
+    devices: int | None = None,
+    callback: Callback | None = None,
+) -> Run:
+    """Continue a saved run from its last checkpoint, to its own budget or to a larger `steps`.
+
+    A run that was built from your own parts needs the same `algo` again.
+    """
+    folder = Path(path).absolute()
+    with contextlib.ExitStack() as stack:
+        with hosts.failing_together():
+            run_folder.read_summary(folder)
+            if hosts.is_writer():
+                stack.enter_context(run_folder.claim(folder, new=False))
+            # Read under the lock: another process may have just finished.
+            saved = run_folder.read_summary(folder)
+        budget = saved["config"]["steps"]
+        steps = RunSettings().replace(steps=steps).steps or budget
+        if steps < budget:
+            raise ConfigError(
+                f"steps is the new total, so it must be at least the run's {budget}; got {steps}."
+            )
+        if steps == budget and saved["status"] in ("finished", "failed"):
+            return _checked(run_folder.load(folder, algo=algo))
+
+        job = run_folder.saved_job(saved, algo, steps=steps)
+        population, summary = _prepare(job, devices, callback)
+        summary["compile_seconds"] += saved["compile_seconds"]
+        summary["train_seconds"] = saved["train_seconds"]
+        summary["members"] = [member | {"return": None} for member in saved["members"]]
+        with hosts.failing_together():
+            loop = Loop(population, summary, folder, checkpoints.load_latest(folder / "checkpoints"))
+            _check_is_same(config.describe(job), saved["config"])
+            if hosts.is_writer():
+                run_folder.write_start(folder, summary)
+        return _checked(loop.run(progress, callback))
+
+
+def _prepare(job: Job, devices: int | None, callback: Any) -> tuple[Population, dict[str, Any]]:
+    if callback is not None and not callable(callback):
+        raise ConfigError(f"callback must be a function, but got {callback!r}.")
+    began = time.perf_counter()
+    population = Population(job, devices)
+    return population, first_summary(population) | {"compile_seconds": time.perf_counter() - began}
+
+
+def _check_is_same(given: Mapping[str, Any], saved: Mapping[str, Any]) -> None:
+    # A setting that only one side has was added by a later release, unless it is one of these.
+    compared = (given.keys() & saved.keys() | {"custom", *config.TABLES}) - {"steps", "preset"}
+    for name in sorted(compared):
+        if given.get(name) != saved.get(name):
+            raise ConfigError(f"algo has {name}={given.get(name)}, but the saved run has {saved.get(name)}.")
+
+
+def _checked(run: Run) -> Run:
+    failures = [
+        f"member {index} (seed {member['seed']}): {failure['quantity']} at step {failure['step']}"
+        for index, member in enumerate(run.members)
+        if (failure := member["failure"])
+    ]
+    if not failures:
+        return run
+    shown = "; ".join(failures[:_MOST_FAILURES_SHOWN]) + ("; ..." if failures[_MOST_FAILURES_SHOWN:] else "")
+    raise NonFiniteError(
+        f"{len(failures)} of {len(run.members)} members turned non-finite and stopped at their last good "
+        f"state: {shown}.",
+        run,
+    )
