@@ -70,6 +70,7 @@ def rejax_side(work: Workload, steps: int, seeds: int, options: Any = None) -> t
         )
         .replace(eval_callback=lambda *_: 0.0)
     )
+    algo = work.adjust_rejax(algo)
     return compiled(lambda key: algo.train(key)[0], seeds, options)
 
 
@@ -159,7 +160,8 @@ def compare(name: str, sides: list[str], rounds: int) -> None:
         print(
             f"{name:18}{side:12}{statistics.median(run['rate'] for run in own):12,.0f} steps/s"
             f"{statistics.median(ratios):7.2f}x ({min(ratios):.2f}-{max(ratios):.2f})"
-            f"  compile {facts[side]['compile']:4.1f} s  peak {own[-1]['peak'] / 2**20:6,.0f} MiB  {facts[side]['where']}",
+            f"  compile {facts[side]['compile']:4.1f} s  peak {own[-1]['peak'] / 2**20:6,.0f} MiB"
+            f"  {facts[side]['where']}",
             flush=True,
         )
 

@@ -1,5 +1,6 @@
 """One piece of work, stated for both jaxrl and Rejax."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 
@@ -13,3 +14,5 @@ class Workload(NamedTuple):
     steps: tuple[int, int]
     """Per seed: on a CPU, and on an accelerator. A whole number of updates."""
     seeds: tuple[int, int] = (1, 1)
+    adjust_rejax: Callable[[Any], Any] = lambda algo: algo
+    """For what `create` cannot set."""

@@ -7,7 +7,7 @@ from jaxrl.errors import ConfigError, NonFiniteError
 
 if TYPE_CHECKING:
     from jaxrl import collectors, envs, learners, networks, ops, testing
-    from jaxrl.algorithms import a2c, ppo
+    from jaxrl.algorithms import a2c, cem, ddpg, dqn, pqn, ppo, sac, td3, trpo
     from jaxrl.assembly import Algorithm, State, algorithm
     from jaxrl.networks.policy import Policy
     from jaxrl.networks.policy_file import load_policy
@@ -22,7 +22,7 @@ __version__ = "0.1.0"
 # Names load on first use, so that `jaxrl --help` does not wait for JAX.
 _SUBPACKAGES = ("collectors", "envs", "learners", "networks", "ops", "testing")
 _HOMES = {
-    "algorithms": ("a2c", "ppo"),
+    "algorithms": ("a2c", "cem", "ddpg", "dqn", "pqn", "ppo", "sac", "td3", "trpo"),
     "assembly": ("Algorithm", "State", "algorithm"),
     "networks.policy": ("Policy",),
     "networks.policy_file": ("load_policy",),
@@ -33,30 +33,7 @@ _HOMES = {
     "training.train": ("resume", "train"),
 }
 
-__all__ = [
-    "Algorithm",
-    "ConfigError",
-    "NonFiniteError",
-    "Policy",
-    "Run",
-    "Settings",
-    "State",
-    "a2c",
-    "algorithm",
-    "collectors",
-    "envs",
-    "evaluate",
-    "learners",
-    "load",
-    "load_policy",
-    "networks",
-    "ops",
-    "ppo",
-    "resume",
-    "setting",
-    "testing",
-    "train",
-]
+__all__ = ['Algorithm', 'ConfigError', 'NonFiniteError', 'Policy', 'Run', 'Settings', 'State', 'a2c', 'algorithm', 'cem', 'collectors', 'ddpg', 'dqn', 'envs', 'evaluate', 'learners', 'load', 'load_policy', 'networks', 'ops', 'ppo', 'pqn', 'resume', 'sac', 'setting', 'td3', 'testing', 'train', 'trpo']
 
 
 def __getattr__(name: str) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import ops
@@ -155,13 +156,17 @@ def _join(env: Env, collector: Collector, learner: Learner) -> tuple[Any, Any, A
         spaces = env.observation_space, env.action_space
         return Policy(learner.policy_params(state), normalizer, bounds, learner.network, *spaces)
 
+    def joined(collecting: CollectorState, learning: LearnerState) -> State:
+        # Schedules follow the collector's count. A buffer that appears twice cannot be donated.
+        return State(collecting, learning._replace(steps=jax.tree.map(jnp.copy, collecting.steps)))
+
     def init(key: Array, *, env_params: Mapping[str, Any] = {}, **traced: Any) -> State:
         refuse_unused(traced, collector.unused)
         params = replace_params(env.params, env_params)
         collector_key, learner_key = jax.random.split(key)
         learning = learner.init(learner_key, **traced)
         untrained = make_policy(learning, None, env.bounds(params))
-        return State(collector.init(collector_key, params, untrained, learning.settings), learning)
+        return joined(collector.init(collector_key, params, untrained, learning.settings), learning)
 
     def policy(state: State) -> Policy:
         return make_policy(state.learner, state.collector.observation_moments, state.collector.bounds)
@@ -171,7 +176,7 @@ def _join(env: Env, collector: Collector, learner: Learner) -> tuple[Any, Any, A
         if learner.acting_params is not None:
             acting = dataclasses.replace(acting, params=learner.acting_params(state.learner))
         collecting, batch, episodes = collector.collect(state.collector, acting, state.settings)
-        learning, losses = learner.update(state.learner._replace(steps=state.env_steps), batch)
-        return State(collecting, learning), episodes | losses
+        learning, losses = learner.update(state.learner, batch)
+        return joined(collecting, learning), episodes | losses
 
     return init, update, policy

@@ -24,7 +24,7 @@ def take_rows(batch: Any, rows: Array) -> Any:
 
 def map_rows(function: Callable[[Any], Any], batch: Any) -> Any:
     """`jax.vmap(function)(batch)`."""
-    pieces, _ = _split(batch)
+    pieces, _ = split_rows(batch)
     results = shards.gather(jax.lax.map(jax.vmap(function), shards.own_part(pieces)))
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[: _size(batch)], results)
 
@@ -49,7 +49,7 @@ def mean_gradient(
 
 def sum_pieces(function: Callable[[Any, Array], Any], batch: Any) -> Any:
     """Sum `function(rows, weights)` over pieces of the batch. The weights of all rows add up to 1."""
-    pieces = shards.own_part(_split(batch))
+    pieces = shards.own_part(split_rows(batch))
     first = jax.tree.map(lambda leaf: leaf[0], pieces)
     function = with_fast_products(function)
     if len(pieces[1]) == 1:
@@ -64,7 +64,7 @@ def sum_pieces(function: Callable[[Any, Array], Any], batch: Any) -> Any:
     return shards.total(jax.lax.scan(add, zeros, pieces)[0])
 
 
-def _split(batch: Any) -> tuple[Any, Array]:
+def split_rows(batch: Any) -> tuple[Any, Array]:
     """Equal pieces, and weights that average over them while leaving out the padding."""
     size = _size(batch)
     count = shards.count()

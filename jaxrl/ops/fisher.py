@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
 from jaxrl.ops import shards
-from jaxrl.ops.batches import _split
+from jaxrl.ops.batches import split_rows
 from jaxrl.ops.products import with_fast_products
 
 Matvec = Callable[[Any], Any]
@@ -66,7 +66,7 @@ def fisher_product(policy: PolicyFunction, params: Any, batch: Any, *, damping: 
         return jacobian, metric
 
     # A linearised function is a pytree of its activations, so the pieces' functions stack.
-    pieces = jax.lax.map(linearize, shards.own_part(_split(batch)))
+    pieces = jax.lax.map(linearize, shards.own_part(split_rows(batch)))
 
     def product(vector: Any) -> Any:
         def add(total: Any, piece: tuple[Matvec, Matvec]) -> tuple[Any, None]:

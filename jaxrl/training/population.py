@@ -60,7 +60,9 @@ class Population:
         """Each member's mean greedy return; NaN if it has failed."""
         returns = np.empty(len(self.job.members), np.float32)
         for i, cohort in enumerate(self.job.cohorts):
-            means = self._programs[i].evaluate(self._carries[i].state, self.layouts[i].place(cohort.seeds))
+            means = self._programs[i].evaluate.result()(
+                self._carries[i].state, self.layouts[i].place(cohort.seeds)
+            )
             returns[cohort.indices] = hosts.fetch(means)[: len(cohort.indices)]
         returns[list(self.failures())] = np.nan
         return returns

@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.flatten_util import ravel_pytree
 from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxrl import ops
@@ -29,6 +30,7 @@ _CPU_OPTIONS = {
     "xla_backend_optimization_level": 1,
 }
 _EVALUATION_STREAM = 2**31 - 1
+_COMPILER = ThreadPoolExecutor(2)
 
 
 def compiler_options() -> dict[str, Any]:
@@ -55,7 +57,7 @@ class Program(NamedTuple):
     """(seeds, traced settings) -> carry"""
     advance: Callable[..., Carry]
     """(carry, step limit, bin width) -> carry"""
-    evaluate: Callable[..., Array]
+    evaluate: Future[Callable[..., Array]]
     """(state, seeds) -> mean returns"""
     working_bytes: int
 
@@ -114,25 +116,23 @@ class Blueprint:
         own, shared = layout.spec, PartitionSpec()
         carry, inputs = batch(self.carry), batch(self._inputs)
         limit = ops.Counter(scalar(jnp.uint32), scalar(jnp.uint32))
-        functions = [
-            (start, inputs, own, ()),
-            (advance, (carry, limit, scalar(jnp.float32)), (own, shared, shared), 0),
-            (evaluate, (carry.state, inputs[0]), own, ()),
-        ]
-        options = compiler_options()
-        # XLA compiles one function while Python traces the next.
-        with ThreadPoolExecutor() as pool:
-            futures = []
-            for function, arguments, specs, donated in functions:
-                if layout.mesh.size > 1:
-                    function = jax.shard_map(
-                        function, mesh=layout.mesh, in_specs=specs, out_specs=own, check_vma=False
-                    )
-                jitted = jax.jit(function, out_shardings=layout.sharding, donate_argnums=donated)
-                futures.append(pool.submit(jitted.lower(*arguments).compile, options))
-        compiled = [future.result() for future in futures]
+
+        def submit(function: Any, arguments: Any, specs: Any = own, donated: Any = ()) -> Any:
+            if layout.mesh.size > 1:
+                function = jax.shard_map(
+                    function, mesh=layout.mesh, in_specs=specs, out_specs=own, check_vma=False
+                )
+            lowered = jax.jit(function, out_shardings=layout.sharding, donate_argnums=donated).lower(
+                *arguments
+            )
+            return _COMPILER.submit(lowered.compile, compiler_options())
+
+        # XLA compiles the larger function while Python traces the other.
+        advancing = submit(advance, (carry, limit, scalar(jnp.float32)), (own, shared, shared), donated=0)
+        compiled = submit(start, inputs).result(), advancing.result()
         working = max(function.memory_analysis().temp_size_in_bytes for function in compiled)
-        return Program(*compiled, working_bytes=working * layout.mesh.size)
+        # Nothing waits for this one: it compiles while training starts.
+        return Program(*compiled, submit(evaluate, (carry.state, inputs[0])), working * layout.mesh.size)
 
     def _init_member(self, seed: Array, traced: dict[str, Array]) -> State:
         return self.algo.init(jax.random.key(seed), **as_arguments(traced))
@@ -152,12 +152,11 @@ class Blueprint:
 
         def step(carry: Carry) -> Carry:
             state, metrics = self._update(self.with_keys(carry.state))
-            checked = [
-                state.collector.observation,
-                *(metrics[name] for name in self.metric_names),
-                state.params,
-            ]
-            finite = jnp.stack([_all_finite(tree) for tree in checked])
+            # A sum is finite only if every term is.
+            sums = state.collector.observation.sum(dtype=jnp.float32), ravel_pytree(state.params)[0].sum()
+            finite = jnp.isfinite(
+                jnp.stack([sums[0], *(metrics[name] for name in self.metric_names), sums[1]])
+            )
             live = is_live(carry)
             keep, fails = live & finite.all(), live & ~finite.all()
             failure = Failure(jnp.argmin(finite).astype(jnp.int32), state.env_steps)
@@ -233,14 +232,15 @@ def _update_groups(function: Callable[[Carry], Carry], layout: Layout, members: 
 
 
 def _select(use_new: Array, new: Any, old: Any) -> Any:
-    def select(new: Any, old: Any) -> Any:
-        return new if new is old or _is_storage(new) else jax.lax.select(use_new, new, old)
-
-    return jax.tree.map(select, new, old, is_leaf=_is_storage)
-
-
-def _all_finite(tree: Any) -> Array:
-    return functools.reduce(jnp.logical_and, (jnp.isfinite(x).all() for x in jax.tree.leaves(tree)))
+    """`new` or `old`, except that `Storage` is always new."""
+    leaves, structure = jax.tree.flatten(new, _is_storage)
+    earlier = structure.flatten_up_to(old)
+    changed = [i for i, leaf in enumerate(leaves) if leaf is not earlier[i] and not _is_storage(leaf)]
+    # Unlike a select for each leaf, a `cond` gives XLA no kernels to compile.
+    chosen = jax.lax.cond(
+        use_new, lambda: {i: leaves[i] for i in changed}, lambda: {i: earlier[i] for i in changed}
+    )
+    return structure.unflatten(chosen.get(i, leaf) for i, leaf in enumerate(leaves))
 
 
 def _without_keys(state: State) -> State:
