@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import math
 import operator
 import typing
@@ -41,8 +42,9 @@ class Rule:
 
     @property
     def base_kind(self) -> Any:
-        is_union = typing.get_origin(self.kind) in (UnionType, typing.Union)
-        return typing.get_args(self.kind)[0] if is_union else self.kind
+        if typing.get_origin(self.kind) not in (UnionType, typing.Union):
+            return self.kind
+        return next(kind for kind in typing.get_args(self.kind) if kind is not NoneType)
 
     @property
     def traced(self) -> bool:
@@ -57,18 +59,19 @@ class Rule:
                 raise ConfigError(f"{self.name} must be one number, but got {value.aval}.")
             value = value.tolist()
         kind = self.base_kind
-        if typing.get_origin(kind) is Literal:
-            if value not in typing.get_args(kind):
-                raise unknown_name(self.name, value, typing.get_args(kind))
+        choices = typing.get_args(kind) if typing.get_origin(kind) is Literal else ()
+        if value in choices or (kind is str and isinstance(value, str)):
             return value
-        if isinstance(value, str):
-            value = _WORDS.get(value.strip().lower(), value)
-        if value is None and self.optional:
+        word = _WORDS.get(value.strip().lower(), value) if isinstance(value, str) else value
+        if word is None and self.optional:
             return None
-        if kind is bool:
-            if not isinstance(value, bool):
-                raise ConfigError(f"{self.name} must be true or false, but got {value!r}.")
-            return value
+        if choices:
+            raise unknown_name(self.name, value, choices)
+        if kind in (bool, str):
+            if not isinstance(word, kind):
+                wanted = "true or false" if kind is bool else "a string"
+                raise ConfigError(f"{self.name} must be {wanted}, but got {value!r}.")
+            return word
         if typing.get_origin(kind) is tuple:
             if isinstance(value, str):
                 value = value.strip("[]() ").replace(",", " ").split()
@@ -98,6 +101,14 @@ class Settings:
     """
 
     def __init_subclass__(cls) -> None:
+        # A dataclass would silently drop a new default that has no annotation, or that comes from the
+        # second of two bases with a common ancestor.
+        annotations = inspect.get_annotations(cls)
+        for base in cls.__bases__:
+            for name, field in getattr(base, "__dataclass_fields__", {}).items():
+                if name not in annotations and getattr(cls, name, field.default) is not field.default:
+                    annotations[name] = typing.get_type_hints(cls)[name]
+        cls.__annotations__ = annotations
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
         traced = [name for name, rule in cls.rules().items() if rule.traced]
         static = [name for name in cls.rules() if name not in traced]
@@ -125,11 +136,10 @@ class Settings:
 
     def traced(self, **changes: Any) -> Self:
         """The copy that goes into a state: `changes` applied, and every float an array."""
-        changed = self.replace(**changes)
-        for name in changes:
-            if not self.rules()[name].traced:
+        for name, rule in self.rules().items():
+            if name in changes and not rule.traced:
                 raise ConfigError(f"{name} is static: pass it when you build the algorithm.")
-        return jax.tree.map(lambda number: jnp.asarray(number, jnp.float32), changed)
+        return jax.tree.map(lambda number: jnp.asarray(number, jnp.float32), self.replace(**changes))
 
     def check(self) -> None:
         """Raise a `ConfigError` if the settings do not fit together."""

@@ -1,6 +1,5 @@
 """The one place that calls an environment."""
 
-import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -10,7 +9,8 @@ import jax.numpy as jnp
 from gymnax.environments.environment import Environment
 from jax import Array
 
-from jaxrl.envs.spaces import Bounds, Space, action_example, as_space, bounds_of
+from jaxrl.envs.spaces import Bounds, Box, Space, action_example, as_space, bounds_of
+from jaxrl.errors import ConfigError
 
 # Resets with at most this many numbers are drawn for a whole rollout at once.
 _CHEAP_RESET_SIZE = 64
@@ -49,15 +49,15 @@ class Env:
         self.observation_space: Space = as_space(source.observation_space(params))
         if type(source).__module__.startswith("gymnax.environments.minatar"):
             # MinAtar declares float32 frames, but they hold only small counts.
-            self.observation_space = dataclasses.replace(self.observation_space, dtype="uint8")  # type: ignore[call-arg]
+            self.observation_space = Box(self.observation_space.example().shape, "uint8")
         # Wrappers and overriding subclasses must go through their own `step`.
         self._is_plain = all(
             getattr(getattr(source, method), "__func__", None) is getattr(Environment, method)
             and getattr(source, method).__self__ is source
             for method in ("step", "reset")
         )
-        first, second_state = jax.eval_shape(self._first_step)
-        self._state_dtypes = jax.tree.map(_common_dtype, first[1], second_state)
+        first = jax.eval_shape(self._first_reset)
+        self._state_dtypes = self._settle_dtypes(first[1])
         reset_size = sum(leaf.size for leaf in jax.tree.leaves(first))
         self._resets_ahead = self._is_plain and reset_size <= _CHEAP_RESET_SIZE
 
@@ -107,22 +107,39 @@ class Env:
         )
         return Step(state, observation, *outcome, final)
 
-    def _first_step(self) -> tuple[tuple[Array, Any], Any]:
-        reset_key, step_key = jax.random.split(jax.random.key(0))
-        params = self.traced_params()
-        observation, state = self.source.reset(reset_key, params)
+    def _first_reset(self) -> tuple[Array, Any]:
+        observation, state = self.source.reset(jax.random.key(0), self.traced_params())
+        return self.observation_space.encode(observation), state
+
+    def _next_state(self, state: Any) -> Any:
         action = jnp.zeros_like(action_example(self.action_space))
         action = self.action_space.decode(action, self.bounds())
         step = self.source.step_env if self._is_plain else self.source.step
-        first = self.observation_space.encode(observation), state
-        return first, step(step_key, state, action, params)[1]
+        result = step(jax.random.key(0), state, action, self.traced_params())
+        if not self._is_plain and (len(result) != 6 or "final_observation" not in result[-1]):
+            raise ConfigError(
+                f"{self.name}.step must return (observation, state, reward, terminated, truncated, info) "
+                "with info['final_observation'], as in gymnax 1."
+            )
+        return result[1]
+
+    def _settle_dtypes(self, state: Any) -> Any:
+        """Dtypes that hold every state. A field that starts as an integer may turn float steps later."""
+        while True:
+            widened = jax.tree.map(_widen, state, jax.eval_shape(self._next_state, state))
+            before, after = (jax.tree.map(lambda leaf: leaf.dtype, tree) for tree in (state, widened))
+            if jax.tree.leaves(before) == jax.tree.leaves(after):
+                return after
+            state = widened
 
     def _typed(self, state: Any) -> Any:
         return jax.tree.map(jnp.asarray, state, self._state_dtypes)
 
 
-def _common_dtype(first: Any, second: Any) -> Any:
-    return first.dtype if first.dtype == second.dtype else jnp.result_type(first, second)
+def _widen(first: Any, second: Any) -> Any:
+    if first.dtype == second.dtype:
+        return first
+    return jax.ShapeDtypeStruct(first.shape, jnp.result_type(first, second))
 
 
 def _scalars(reward: Any, terminated: Any, truncated: Any) -> tuple[Array, Array, Array]:

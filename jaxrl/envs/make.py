@@ -1,5 +1,6 @@
 """From what a user passes as `env` to an `Env`."""
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
@@ -38,14 +39,8 @@ def make_env(env: Any, env_params: Any = None, env_kwargs: Mapping[str, Any] | N
         source, name, arguments = env, getattr(env, "name", type(env).__name__), None
         params = getattr(env, "default_params", None)
 
-    if isinstance(env_params, Mapping):
+    if env_params is not None:
         params = replace_params(params, env_params)
-    elif env_params is not None:
-        if params is not None and not isinstance(env_params, type(params)):
-            raise ConfigError(
-                f"env_params must be a dict of overrides or {name}'s own parameters, but got {env_params!r}."
-            )
-        params = env_params
     if arguments is not None:
         arguments = {**arguments, "env_params": _differences(params, source.default_params)}
     try:
@@ -61,8 +56,15 @@ def param_names(params: Any) -> list[str]:
     return [field.name for field in dataclasses.fields(params)] if dataclasses.is_dataclass(params) else []
 
 
-def replace_params(params: Any, overrides: Mapping[str, Any]) -> Any:
-    """`params` with `overrides`, each checked against the type of the value that it replaces."""
+def replace_params(params: Any, overrides: Any) -> Any:
+    """`params` with `overrides`: whole parameters, or a dict checked against the types that it replaces."""
+    if not isinstance(overrides, Mapping):
+        if params is not None and not isinstance(overrides, type(params)):
+            raise ConfigError(
+                "env_params must be a dict of overrides or the environment's own parameters, "
+                f"but got {overrides!r}."
+            )
+        return overrides
     parsed = {}
     for name, value in overrides.items():
         if name not in param_names(params):
@@ -77,9 +79,10 @@ def _like(name: str, current: Any, value: Any) -> Any:
     if name == "max_steps_in_episode":
         return Rule(name, int, limits={"at_least": 1, "at_most": 2**31 - 1}).parse(value)
     if isinstance(current, jax.Array | np.ndarray):
-        if np.shape(value) != current.shape:
-            raise ConfigError(f"{name} must have shape {current.shape}, but got {value!r}.")
-        return jnp.asarray(value, current.dtype)
+        with contextlib.suppress(TypeError, ValueError):
+            if (array := jnp.asarray(value, current.dtype)).shape == current.shape:
+                return array
+        raise ConfigError(f"{name} must be numbers of shape {current.shape}, but got {value!r}.")
     if type(current) in (bool, int, float):
         return Rule(name, type(current)).parse(value)
     return value

@@ -106,7 +106,8 @@ def action_example(space: Space) -> Any:
 
 def as_input(space: Space, encoded: Array) -> Array:
     """Encoded observations, which may be stored compactly, as the float32 that networks take."""
-    scale = getattr(space, "scale", 1.0)
+    # Pixels that have become floats are normalised already, and must not shrink again.
+    scale = getattr(space, "scale", 1.0) if encoded.dtype == getattr(space, "dtype", None) else 1.0
     return encoded.astype(jnp.float32) if scale == 1.0 else encoded / jnp.float32(scale)
 
 

@@ -1,6 +1,6 @@
 """Proximal policy optimisation with the clipped objective (Schulman et al. 2017, algorithm 1)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import distrax
@@ -12,7 +12,7 @@ from jax import Array
 from jaxrl import ops
 from jaxrl.collectors.base import Metrics
 from jaxrl.collectors.rollout import Rollout
-from jaxrl.envs.spaces import as_space
+from jaxrl.envs.spaces import Space, action_example, as_space, encoded_example
 from jaxrl.errors import ConfigError
 from jaxrl.learners.advantages import (
     AdvantageSettings,
@@ -79,6 +79,29 @@ def ppo_loss(
     }
 
 
+def check_loss(
+    loss: Loss, network: nn.Module, observation_space: Space, action_space: Space, settings: EpochSettings
+) -> None:
+    """Raise a `ConfigError` unless `loss` runs on `network`, and gives a scalar and scalar metrics."""
+
+    def check(observation: Array, action: Array) -> None:
+        params = init_params(network, jax.random.key(0), observation_space)
+        distribution, value = make_forward(network, observation_space)(params, observation)
+        sample = Sample(observation, action, value, value, value, value)
+        result = loss(distribution, value, sample, settings.traced())
+        is_pair = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)
+        if not is_pair or any(jnp.ndim(number) for number in (result[0], *result[1].values())):
+            raise ValueError(f"it returned arrays of shapes {jax.tree.map(jnp.shape, result)}")
+
+    try:
+        jax.eval_shape(check, encoded_example(observation_space), action_example(action_space))
+    except Exception as error:
+        raise ConfigError(
+            "The loss must map (distribution, value, sample, settings) for one sample to a scalar and "
+            f"a dict of scalars. On this network: {type(error).__name__}: {error}"
+        ) from error
+
+
 def ppo(
     observation_space: Any,
     action_space: Any,
@@ -90,15 +113,22 @@ def ppo(
     **changes: Any,
 ) -> Learner:
     """A learner on `Rollout` batches that were collected with its current parameters."""
-    settings = (settings or PPOSettings()).replace(**changes)
+    settings = settings or PPOSettings()
+    settings = settings.replace(**(vars(settings) | changes))
     observation_space, action_space = as_space(observation_space), as_space(action_space)
     descent = Optimizer(optimizer)
     unused = unused_network_settings(settings, action_space, network) | descent.unused
+    if settings.num_epochs == settings.num_minibatches == 1:
+        limits = ["target_kl", "clip_range", "value_clip_range"] if loss is ppo_loss else ["target_kl"]
+        unused |= dict.fromkeys(limits, "with one gradient step per update")
+    is_stock = network is None and loss is ppo_loss
     if network is None:
         network = make_actor_critic(observation_space, action_space, settings)
     else:
         check_network(network, observation_space, action_space, with_value=True)
     forward = make_forward(network, observation_space)
+    if not is_stock:
+        check_loss(loss, network, observation_space, action_space, settings)
 
     def init(key: Array, settings: EpochSettings) -> tuple[Any, Any]:
         params = init_params(network, key, observation_space)
@@ -116,7 +146,7 @@ def ppo(
             num_epochs=settings.num_epochs,
             num_minibatches=settings.num_minibatches,
         )
-        minibatches = ops.take_rows(samples._replace(observation=None), indices)
+        minibatches = ops.take_rows(samples._replace(observation=None), indices)  # type: ignore[arg-type]
         if settings.normalize_advantages:
             minibatches = minibatches._replace(advantage=standardize(minibatches.advantage))
 

@@ -12,7 +12,7 @@ class Moments(NamedTuple):
 
     mean: Array
     variance: Array
-    count: Array
+    count: Array  # type: ignore[assignment]
 
     @property
     def std(self) -> Array:

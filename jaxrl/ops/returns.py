@@ -21,7 +21,7 @@ def discounted_sum(terms: Array, discounts: Array) -> Array:
 
     # On an accelerator every turn of a loop costs kernel launches.
     unroll = 1 if jax.default_backend() == "cpu" else 16
-    start = jnp.zeros_like(terms[0])
+    start = jnp.zeros_like(terms[0], jnp.result_type(terms, discounts))
     return jax.lax.scan(step, start, (terms, discounts), reverse=True, unroll=unroll)[1]
 
 
@@ -50,7 +50,7 @@ def discounted_returns(
 
     Where the data stops but the episode does not, `next_values` (zero by default) is the rest.
     """
-    zeros = jnp.zeros(jnp.shape(rewards))
+    zeros = jnp.zeros(jnp.asarray(rewards).shape)
     continues, rest = _arrays(
         _continues(terminated, truncated), zeros if next_values is None else next_values
     )

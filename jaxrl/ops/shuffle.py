@@ -16,7 +16,8 @@ def permutation(key: Array, size: int, shape: tuple[int, ...] = ()) -> Array:
     columns = 1 << column_bits
     rows = -(-size // columns)
     # A small grid offers few rotations per round, so it needs more rounds to mix.
-    round_keys = jax.random.bits(key, (3 if size >= 256 else 6, 2, *shape, 1), jnp.uint32)
+    rounds = 3 if size >= 256 else 6 if size >= 16 else 12
+    round_keys = jax.random.bits(key, (rounds, 2, *shape, 1), jnp.uint32)
 
     def scramble(index: Array) -> Array:
         row, column = index >> column_bits, index & (columns - 1)
