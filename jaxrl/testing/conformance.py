@@ -98,7 +98,8 @@ def _require(condition: Any, complaint: str) -> None:
 def stable_types(subject: Subject) -> None:
     """An update keeps the state's structure, shapes, dtypes and weak types."""
     before, after = subject.start(), subject.run(1)[0]
-    _require(jax.tree.structure(before) == jax.tree.structure(after), "The state's structure changed.")
+    structures = {jax.tree.structure(state) for state in (before, after)}
+    _require(len(structures) == 1, "The state's structure changed.")
     for (path, old), new in zip(jax.tree.leaves_with_path(before), jax.tree.leaves(after), strict=True):
         types = jax.typeof(old), jax.typeof(new)
         _require(types[0] == types[1], f"state{jax.tree_util.keystr(path)} changed type: {types}.")
@@ -238,7 +239,7 @@ def best_action(subject: Subject) -> None:
     policy = subject.algo.policy(subject.trained("bandit"))
     for index, room in enumerate(PROBES["bandit"]):
         action = np.asarray(policy(observation_of(index), None))
-        best, tolerance = index, np.zeros(())
+        best, tolerance = np.array(index), np.zeros(2)
         if subject.actions == "continuous":
             best, tolerance = np.array(room.aim), _ACTION_TOLERANCE * (HIGH - LOW)
         _require(np.all(abs(action - best) <= tolerance), f"It chose {action} where {best} is best.")

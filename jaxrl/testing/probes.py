@@ -18,7 +18,7 @@ from jax import Array
 ROOMS = 4
 TIME_LIMIT = 2
 # Neither range holds zero, and their widths differ.
-LOW, HIGH = np.float32([2, -30]), np.float32([6, -10])
+LOW, HIGH = np.array([[2, -30], [6, -10]], np.float32)
 
 
 class Door(NamedTuple):
@@ -85,15 +85,15 @@ class ProbeParams:
 def probe_params(name: str, *, counting: bool = False) -> dict[str, Any]:
     """The `env_params` that make a `Probe` into `PROBES[name]`."""
     rooms = PROBES[name] + (Room(Door(0, 0), starts_at=None),) * (ROOMS - len(PROBES[name]))
-    doors = np.float32([[room.first, room.second or room.first] for room in rooms])
-    starts = np.float32([room.starts_at is not None for room in rooms])
+    doors = np.array([[room.first, room.second or room.first] for room in rooms], np.float32)
+    starts = np.array([room.starts_at is not None for room in rooms], np.float32)
     return {
         "rewards": doors[..., 0],
         "leads_to": doors[..., 1].astype(np.int32),
         "terminates": doors[..., 2].astype(bool),
         "start_chances": starts / starts.sum(),
-        "start_times": np.int32([room.starts_at or 0 for room in rooms]),
-        "aims": np.float32([room.aim or (0, 0) for room in rooms]),
+        "start_times": np.array([room.starts_at or 0 for room in rooms], np.int32),
+        "aims": np.array([room.aim or (0, 0) for room in rooms], np.float32),
         "has_aim": np.array([room.aim is not None for room in rooms]),
         "counting": np.array(counting),
     }
