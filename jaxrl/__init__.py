@@ -7,7 +7,7 @@ from jaxrl.errors import ConfigError, NonFiniteError
 
 if TYPE_CHECKING:
     from jaxrl import collectors, envs, learners, networks, ops, testing
-    from jaxrl.algorithms import a2c, cem, ddpg, dqn, pqn, ppo, sac, td3, trpo
+    from jaxrl.algorithms import a2c, cem, ddpg, dqn, ppo, pqn, sac, td3, trpo
     from jaxrl.assembly import Algorithm, State, algorithm
     from jaxrl.networks.policy import Policy
     from jaxrl.networks.policy_file import load_policy
@@ -33,7 +33,37 @@ _HOMES = {
     "training.train": ("resume", "train"),
 }
 
-__all__ = ['Algorithm', 'ConfigError', 'NonFiniteError', 'Policy', 'Run', 'Settings', 'State', 'a2c', 'algorithm', 'cem', 'collectors', 'ddpg', 'dqn', 'envs', 'evaluate', 'learners', 'load', 'load_policy', 'networks', 'ops', 'ppo', 'pqn', 'resume', 'sac', 'setting', 'td3', 'testing', 'train', 'trpo']
+__all__ = [
+    "Algorithm",
+    "ConfigError",
+    "NonFiniteError",
+    "Policy",
+    "Run",
+    "Settings",
+    "State",
+    "a2c",
+    "algorithm",
+    "cem",
+    "collectors",
+    "ddpg",
+    "dqn",
+    "envs",
+    "evaluate",
+    "learners",
+    "load",
+    "load_policy",
+    "networks",
+    "ops",
+    "ppo",
+    "pqn",
+    "resume",
+    "sac",
+    "setting",
+    "td3",
+    "testing",
+    "train",
+    "trpo",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,7 +1,7 @@
 """Rewrite the matrix products that XLA runs badly. The values stay the same, to rounding.
 
-- A product over a handful of terms, such as a first layer on four inputs, costs more to launch than
-  to compute. Written as multiply-adds, it fuses into its neighbour.
+- A product with a handful of terms or of results, such as a first or last layer in a small rollout,
+  costs more to launch than to compute. Written elementwise, it fuses into its neighbour.
 - A layer's weight gradient is `inputs.T @ cotangents`. XLA's fast CPU kernel takes no transposed
   left operand, and its other one is two to ten times slower, so we transpose the smaller one first.
 
@@ -19,6 +19,7 @@ from jax.extend.core import JaxprEqn, jaxpr_as_fun
 
 _FEW_TERMS = 4
 _SMALL_RESULT = 2048
+_TINY_RESULT = 32
 
 
 def with_fast_products(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -44,6 +45,8 @@ def _rewrite(equation: JaxprEqn) -> JaxprEqn:
     on_cpu = jax.default_backend() == "cpu"
     if 0 < a.shape[a_axis] <= _FEW_TERMS and (result.size <= _SMALL_RESULT or not on_cpu):
         call = jax.make_jaxpr(lambda a, b: _multiply_adds(a, b, a_axis, b_axis))(a, b)
+    elif result.size <= _TINY_RESULT and (a_axis, b_axis) == (1, 0):
+        call = jax.make_jaxpr(_summed_product)(a, b)
     elif a_axis == b_axis == 0 and 1 not in result.shape and on_cpu:
         call = jax.make_jaxpr(_transposed_product)(a, b)
     else:
@@ -55,6 +58,11 @@ def _rewrite(equation: JaxprEqn) -> JaxprEqn:
 def _multiply_adds(a: Array, b: Array, a_axis: int, b_axis: int) -> Array:
     terms = map(jnp.outer, jnp.unstack(a, axis=a_axis), jnp.unstack(b, axis=b_axis))
     return functools.reduce(jnp.add, terms)
+
+
+@jax.jit
+def _summed_product(a: Array, b: Array) -> Array:
+    return (a[:, :, None] * b[None]).sum(1)
 
 
 @jax.jit

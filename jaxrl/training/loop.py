@@ -38,6 +38,8 @@ class Loop:
         self._saved_carries = None if checkpoint is None else self._restore(dict(checkpoint))
         self._callbacks: list[Callback] = []
         self._reported = 0
+        # Signals and callbacks' errors, to be raised once the run is saved.
+        self._stops: list[BaseException] = []
         self._saver = ThreadPoolExecutor(1)
         self._saving: Future[None] | None = None
 
@@ -51,7 +53,8 @@ class Loop:
             self.population.compile()
             self.summary["compile_seconds"] += time.perf_counter() - began
 
-            received = stack.enter_context(signals.deferred_signals()) if self.folder else []
+            if self.folder:
+                stack.enter_context(signals.deferred(self._stops))
             self.population.start(self._saved_carries)
             self._saved_carries, self._reported = None, self._whole_points()
             self._callbacks = [bar, callback] if callback and hosts.is_writer() else [bar]
@@ -59,15 +62,17 @@ class Loop:
                 board = TensorBoard(self.folder / "tensorboard", self.job, self._reported * self.width)
                 self._callbacks.append(stack.enter_context(contextlib.closing(board)))
             bar.start(self.limit)
-            stop_signal = self._train(bar, received)
-            run = self._save("interrupted" if stop_signal else "finished")
+            finished = self._train(bar)
+            run = self._save("finished" if finished else "interrupted")
             self._finish_saving()
-        if stop_signal or received:
-            signals.stop(stop_signal or received[0])
+        if self._stops:
+            raise self._stops[0]
+        if not finished:
+            raise SystemExit("Another host was stopped. The run is saved.")
         return run
 
-    def _train(self, bar: ProgressBar, received: list[int]) -> int:
-        """Run chunks to the budget, or until a signal comes. Returns its number, or 0."""
+    def _train(self, bar: ProgressBar) -> bool:
+        """Run chunks, and say whether they reached the budget without being stopped."""
         steps, every = self.job.steps, self.job.run.eval_every
         stride = shortest = max(cohort.algo.steps_per_update for cohort in self.job.cohorts)
         saved_at = time.perf_counter()
@@ -78,27 +83,22 @@ class Loop:
             self.population.advance(self.limit, self.width)
             now = time.perf_counter()
             self.summary["train_seconds"] += now - began
-            due = now - saved_at >= self.job.run.checkpoint_seconds
-            seconds, due, number = hosts.largest(now - began, due, max(received, default=0))
-            stride = max(shortest, min(4 * stride, int((self.limit - earlier) * CHUNK_SECONDS / seconds)))
-
-            if len(self.population.failures()) == len(self.job.members):
-                break
-            try:
-                self._report(self._whole_points())
-                if every and self.limit == next_evaluation:
-                    self._evaluate()
-            except Exception:
-                # A tracker that breaks must not cost the training done so far.
-                self._save("interrupted")
-                raise
+            self._report(self._whole_points())
+            if every and self.limit == next_evaluation:
+                self._evaluate()
             bar.advance_to(self.limit)
-            if self.limit < steps and number:
-                return int(number)
-            if self.limit < steps and due and self.folder:
+
+            due = now - saved_at >= self.job.run.checkpoint_seconds
+            seconds, due, stopping = hosts.largest(now - began, due, bool(self._stops))
+            stride = max(shortest, min(4 * stride, int((self.limit - earlier) * CHUNK_SECONDS / seconds)))
+            if self.limit == steps or len(self.population.failures()) == len(self.job.members):
+                break
+            if stopping:
+                return False
+            if due and self.folder:
                 self._save("running")
                 saved_at = now
-        return 0
+        return True
 
     def _whole_points(self) -> int:
         """How many of the curves' bins no later update can add to."""
@@ -118,8 +118,12 @@ class Loop:
         self._tell({"env_steps": steps, "evaluation_return": returns})
 
     def _tell(self, point: dict[str, np.ndarray]) -> None:
-        for callback in self._callbacks:
-            callback(point)
+        try:
+            for callback in self._callbacks:
+                callback(point)
+        except Exception as error:
+            self._stops.append(error)
+            self._callbacks = []
 
     def _save(self, status: str) -> Run:
         """The run as it stands. With a folder, its files are written in the background."""

@@ -4,28 +4,22 @@ import contextlib
 import signal
 import threading
 from collections.abc import Iterator
-from typing import NoReturn
 
 
 @contextlib.contextmanager
-def deferred_signals() -> Iterator[list[int]]:
-    """Yield a list that collects the signals. A second Ctrl-C is not put off."""
-    received: list[int] = []
+def deferred(stops: list[BaseException]) -> Iterator[None]:
+    """Append to `stops` the exception that each signal stands for. A second Ctrl-C raises at once."""
 
     def note(number: int, frame: object) -> None:
-        if number == signal.SIGINT and number in received:
-            stop(number)
-        received.append(number)
+        if number == signal.SIGINT and any(isinstance(stop, KeyboardInterrupt) for stop in stops):
+            raise KeyboardInterrupt
+        stops.append(KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number))
 
     # Only the main thread can set handlers.
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     previous = {number: signal.signal(number, note) for number in numbers}
     try:
-        yield received
+        yield
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler or signal.SIG_DFL)
-
-
-def stop(number: int) -> NoReturn:
-    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)

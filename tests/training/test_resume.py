@@ -1,0 +1,151 @@
+import json
+import os
+import signal
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxrl
+from jaxrl.algorithms import ALGORITHMS
+from jaxrl.training import checkpoints, loop, run_folder
+from tests.training.common import SMALL, assert_identical, small_ppo, train
+
+REPLAY = {"buffer_size": 64, "batch_size": 8, "learning_starts": 16, "num_steps": 8, "gradient_steps": 2}
+ON_POLICY = {"num_envs": 4, "num_steps": 8}
+SHORT = {"env_params": {"max_steps_in_episode": 16}}
+CASES = {
+    "ppo": (
+        "Pendulum-v1",
+        {**ON_POLICY, "normalize_observations": True, "normalize_rewards": True, "gsde": True},
+    ),
+    "a2c": ("CartPole-v1", ON_POLICY),
+    "trpo": ("CartPole-v1", ON_POLICY),
+    "cem": ("CartPole-v1", {"num_envs": 4, "memory_size": 4, "batch_size": 16}),
+    "ddpg": ("Pendulum-v1", {**REPLAY, "noise": "ou"}),
+    "td3": ("Pendulum-v1", REPLAY),
+    "sac": ("Pendulum-v1", REPLAY),
+    "dqn": ("CartPole-v1", REPLAY),
+    "pqn": ("CartPole-v1", ON_POLICY),
+}
+
+
+@pytest.fixture(autouse=True)
+def one_update_per_chunk(monkeypatch):
+    monkeypatch.setattr(loop, "CHUNK_SECONDS", 0)
+
+
+def send_at(step, number=signal.SIGINT):
+    sent = []
+
+    def callback(point):
+        if point["env_steps"].max() >= step and not sent:
+            sent.append(os.kill(os.getpid(), number))
+
+    return callback
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_stop_save_load_and_continue_equals_an_unbroken_run(name, tmp_path):
+    env, settings = CASES[name]
+    algo = ALGORITHMS[name](env, preset=False, hidden_sizes=(8,), **SHORT, **settings)
+    unbroken = train(algo, 480, seeds=2)
+    with pytest.raises(KeyboardInterrupt):
+        train(algo, 480, seeds=2, out=tmp_path, callback=send_at(200))
+    stopped = jaxrl.load(tmp_path)
+    assert stopped.summary["status"] == "interrupted" and 200 <= stopped.env_steps.max() < 350
+    resumed = jaxrl.resume(tmp_path, algo=algo, progress=False)
+    assert_identical(resumed.state, unbroken.state)
+    assert resumed.returns.tolist() == unbroken.returns.tolist()
+    pd.testing.assert_frame_equal(resumed.curves, unbroken.curves)
+
+
+def test_a_run_extends_from_its_files_alone_and_keeps_its_schedule(tmp_path):
+    train(steps=6400, out=tmp_path, eval_every=3200)
+    extended = jaxrl.resume(tmp_path, steps=19_200, progress=False)
+    unbroken = train(small_ppo().rebuild(decay_steps=6400), 19_200, eval_every=3200)
+    assert_identical(extended.state, unbroken.state)
+    pd.testing.assert_frame_equal(extended.curves, unbroken.curves, rtol=1e-5)
+    pd.testing.assert_frame_equal(extended.evaluations, unbroken.evaluations)
+
+
+def test_resuming_a_finished_run_does_nothing(tmp_path):
+    run = train(out=tmp_path)
+
+    def stamps():
+        return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("[!.]*")}
+
+    before = stamps()
+    assert jaxrl.resume(tmp_path).returns.tolist() == run.returns.tolist()
+    with pytest.raises(jaxrl.ConfigError, match="at least the run's 320"):
+        jaxrl.resume(tmp_path, steps=100)
+    assert stamps() == before
+
+
+def test_a_death_before_the_first_checkpoint_resumes_from_the_start(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        patch.setattr(loop.Loop, "_train", lambda *_: (_ for _ in ()).throw(MemoryError))
+        train(out=tmp_path)
+    assert_identical(jaxrl.resume(tmp_path, algo=small_ppo(), progress=False).state, train().state)
+
+
+def test_sigterm_and_a_broken_callback_save_the_run_first(tmp_path):
+    with pytest.raises(SystemExit, match="143"):
+        train(out=tmp_path, callback=send_at(96, signal.SIGTERM))
+    assert jaxrl.load(tmp_path).env_steps.tolist() == [96]
+    with pytest.raises(ZeroDivisionError):
+        jaxrl.resume(tmp_path, algo=small_ppo(), progress=False, callback=lambda point: 1 / 0)
+    run = jaxrl.load(tmp_path)
+    assert run.env_steps.tolist() == [128] and np.isnan(run.returns).all()
+    assert run.policy()(np.zeros(4)) in (0, 1)
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+def test_a_full_disk_names_the_cause_and_leaves_the_last_checkpoint(tmp_path, monkeypatch):
+    train(out=tmp_path)
+
+    def full(descriptor):
+        raise OSError(28, os.strerror(28))
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space left"):
+        patch.setattr(os, "fsync", full)
+        jaxrl.resume(tmp_path, steps=640, algo=small_ppo(), progress=False)
+    assert_identical(jaxrl.load(tmp_path, algo=small_ppo()).state, train().state)
+    assert not list(tmp_path.glob("*.partial"))
+
+
+def test_another_algorithm_is_refused_by_name(tmp_path):
+    train(out=tmp_path)
+    summary = (tmp_path / "summary.json").read_text()
+    with pytest.raises(
+        jaxrl.ConfigError, match=r"Dense_0.kernel is float32\[1, 8, 1\].* float32\[1, 16, 1\]"
+    ):
+        jaxrl.resume(tmp_path, 640, algo=small_ppo().rebuild(hidden_sizes=(16,)))
+    with pytest.raises(jaxrl.ConfigError, match=r"algo has gamma=0.5, but the saved run has 0.99"):
+        jaxrl.resume(tmp_path, 640, algo=small_ppo().rebuild(gamma=0.5))
+    assert (tmp_path / "summary.json").read_text() == summary
+
+
+def test_a_truncated_or_newer_checkpoint_is_named_and_the_earlier_one_still_serves(tmp_path, monkeypatch):
+    unbroken = train(out=tmp_path / "run", checkpoint_seconds=0)
+    older, newest = sorted((tmp_path / "run/checkpoints").iterdir())
+    with monkeypatch.context() as patch, pytest.raises(jaxrl.ConfigError, match="format version 1.*Upgrade"):
+        patch.setattr(checkpoints, "FORMAT_VERSION", 0)
+        jaxrl.resume(tmp_path / "run", 640, algo=small_ppo())
+    largest = max((path for path in newest.rglob("d/*")), key=lambda path: path.stat().st_size)
+    os.truncate(largest, largest.stat().st_size // 2)
+    with pytest.raises(jaxrl.ConfigError, match=f"truncated or damaged.*resume from checkpoint {older.name}"):
+        jaxrl.resume(tmp_path / "run", 640, algo=small_ppo())
+    newest.rename(tmp_path / "damaged")
+    assert jaxrl.resume(tmp_path / "run", 321, algo=small_ppo(), progress=False).returns == unbroken.returns
+
+
+def test_a_folder_is_never_overwritten_or_shared(tmp_path):
+    train(out=tmp_path)
+    with pytest.raises(jaxrl.ConfigError, match="never overwrites"):
+        train(jaxrl.ppo("CartPole-v1", **SMALL), out=tmp_path)
+    with run_folder.claim(tmp_path, new=False), pytest.raises(jaxrl.ConfigError, match="Another process"):
+        jaxrl.resume(tmp_path, 640)
+    with pytest.raises(jaxrl.ConfigError, match="Cannot write"):
+        train(out=tmp_path / "summary.json")
+    assert json.loads((tmp_path / "summary.json").read_text())["status"] == "finished"
