@@ -39,5 +39,5 @@ def cem(env: Env, settings: CEM, **parts: Any) -> tuple[Collector, Learner]:
         collector = candidate_episodes(env, settings)
         learner = cem_parameters(*spaces, settings, population=settings.num_envs, **parts)
         others = CEMSettings.rules().keys() - ParameterSettings.rules().keys() - {"gamma"}
-    unused = dict.fromkeys(others, f"with search={settings.search!r}")
+    unused = dict.fromkeys(others | {"gsde", "gsde_period"}, f"with search={settings.search!r}")
     return collector._replace(unused={**collector.unused, **unused}), learner

@@ -37,5 +37,6 @@ def trpo(env: Env, settings: TRPO, **parts: Any) -> tuple[Collector, Learner]:
             )
         collector, learner = vine(env, settings), trpo_vine(*spaces, settings, **parts)
         others = TRPOSettings.rules().keys() - StepSettings.rules().keys() - {"gamma"}
+        others |= {"gsde", "gsde_period"}
     unused = dict.fromkeys(others, f"with sampling={settings.sampling!r}")
     return collector._replace(unused={**collector.unused, **unused}), learner
