@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from jaxrl.networks.policy_file import load_policy
     from jaxrl.settings import Settings, setting
     from jaxrl.training.evaluation import evaluate
+    from jaxrl.training.program import compiler_options
     from jaxrl.training.run import Run
     from jaxrl.training.run_folder import load
     from jaxrl.training.train import resume, train
@@ -28,6 +29,7 @@ _HOMES = {
     "networks.policy_file": ("load_policy",),
     "settings": ("Settings", "setting"),
     "training.evaluation": ("evaluate",),
+    "training.program": ("compiler_options",),
     "training.run": ("Run",),
     "training.run_folder": ("load",),
     "training.train": ("resume", "train"),
@@ -45,6 +47,7 @@ __all__ = [
     "algorithm",
     "cem",
     "collectors",
+    "compiler_options",
     "ddpg",
     "dqn",
     "envs",

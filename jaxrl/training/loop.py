@@ -1,6 +1,7 @@
 """The host's side of training: compiled chunks, with reports and checkpoints between them."""
 
 import contextlib
+import importlib
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -61,6 +62,7 @@ class Loop:
             if self.folder and self.writes:
                 board = TensorBoard(self.folder / "tensorboard", self.job, self._reported * self.width)
                 self._callbacks.append(stack.enter_context(contextlib.closing(board)))
+                self._saver.submit(importlib.import_module, "orbax.checkpoint")
             bar.start(self.limit)
             finished = self._train(bar)
             run = self._save("finished" if finished else "interrupted")

@@ -41,7 +41,9 @@ def test_a_saved_run_opens_whole(tmp_path):
         (size,) = struct.unpack("<Q", data[:8])
         event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]
         tags |= {value.tag for value in event.summary.value}
-        losses |= {event.step: value.simple_value for value in event.summary.value if value.tag == "loss"}
+        losses.update(
+            (event.step, value.simple_value) for value in event.summary.value if value.tag == "loss"
+        )
     assert losses == pytest.approx(run.curves.groupby("env_steps")["loss"].mean().to_dict(), rel=1e-5)
     assert "evaluation_return/learning_rate_0.003" in tags
 
