@@ -4,4 +4,4 @@ from jaxrl.testing.conformance import CHECKS, check_algorithm
 from jaxrl.testing.probes import PROBES, Probe
 from jaxrl.testing.subject import ConformanceError, Subject
 
-__all__ = ['CHECKS', 'ConformanceError', 'PROBES', 'Probe', 'Subject', 'check_algorithm']
+__all__ = ["CHECKS", "PROBES", "ConformanceError", "Probe", "Subject", "check_algorithm"]

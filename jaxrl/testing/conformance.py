@@ -25,6 +25,7 @@ CHECKS: dict[str, Check] = {}
 _APPLIES: dict[str, Callable[[Subject], bool]] = {}
 _VALUE_TOLERANCE = 0.1
 _ACTION_TOLERANCE = 0.1  # of the width of the bounds
+_OR_SLOW = "If it only learns slowly, raise steps or learning_rate."
 
 
 def check_algorithm(
@@ -242,26 +243,28 @@ def best_action(subject: Subject) -> None:
         best, tolerance = np.array(index), np.zeros(2)
         if subject.actions == "continuous":
             best, tolerance = np.array(room.aim), _ACTION_TOLERANCE * (HIGH - LOW)
-        _require(np.all(abs(action - best) <= tolerance), f"It chose {action} where {best} is best.")
+        _require(
+            np.all(abs(action - best) <= tolerance), f"It chose {action} where {best} is best. {_OR_SLOW}"
+        )
 
 
 @_check()
 def delayed_reward(subject: Subject) -> None:
     """It gives up a small reward for a larger one a step later."""
-    _require(_takes_second_door(subject, "delay"), "It took 0.3 now over 1 a step later.")
+    _require_second_door(subject, "delay", "It took 0.3 now over 1 a step later.")
 
 
 @_check()
 def termination(subject: Subject) -> None:
     """It counts nothing after a termination, even one that falls on the time limit."""
-    _require(_takes_second_door(subject, "termination"), "It acts as if life went on after termination.")
+    _require_second_door(subject, "termination", "It acts as if life went on after termination.")
 
 
 @_check()
 def time_limit(subject: Subject) -> None:
     """At a time limit it counts the value of the final observation. Monte Carlo methods cannot."""
     complaint = "It acts as if a time limit were a termination, or led to the next episode's start."
-    _require(_takes_second_door(subject, "time_limit"), complaint)
+    _require_second_door(subject, "time_limit", complaint)
 
 
 @_check(lambda subject: subject.value is not None)
@@ -276,12 +279,11 @@ def time_limit_values(subject: Subject) -> None:
     _compare_values(subject, "cut_chains")
 
 
-def _takes_second_door(subject: Subject, probe: str) -> bool:
+def _require_second_door(subject: Subject, probe: str, complaint: str) -> None:
     action = np.asarray(subject.algo.policy(subject.trained(probe))(observation_of(0), None))
-    if subject.actions == "discrete":
-        return bool(action == 1)
     # An untrained policy sits at the midpoint, so being just past it proves nothing.
-    return bool(action[0] > LOW[0] + 0.7 * (HIGH[0] - LOW[0]))
+    taken = action == 1 if subject.actions == "discrete" else action[0] > LOW[0] + 0.7 * (HIGH[0] - LOW[0])
+    _require(taken, f"{complaint} It chose {action}. {_OR_SLOW}")
 
 
 def _compare_values(subject: Subject, probe: str) -> None:
@@ -291,7 +293,7 @@ def _compare_values(subject: Subject, probe: str) -> None:
     known = np.array([gamma, 1, -1, -gamma])
     learned = np.ravel([subject.value(subject.algo, state, observation_of(room)) for room in range(ROOMS)])
     close = np.all(abs(learned - known) <= _VALUE_TOLERANCE)
-    _require(close, f"It learned the values {learned.round(2)}, not {known}.")
+    _require(close, f"It learned the values {learned.round(2)}, not {known}. {_OR_SLOW}")
 
 
 def _enlarged(subject: Subject, name: str, size: int) -> tuple[int, Any, Any]:

@@ -13,7 +13,7 @@ from jaxrl.errors import unknown_name
 from jaxrl.testing.probes import Probe, probe_params
 
 ACTIONS = ("discrete", "continuous")
-DEFAULT_STEPS = 100_000
+DEFAULT_STEPS = 300_000
 # Far enough from 1 that a missing discount shows.
 GAMMA = 0.8
 
