@@ -1,0 +1,141 @@
+import functools
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+import jaxrl
+from jaxrl import ConfigError
+from jaxrl.collectors import Rollout
+from jaxrl.collectors.replay import empty_buffer, join_steps, replay, sample_windows, write
+from tests.toys import Clock, assert_close
+
+NUMBER = jax.ShapeDtypeStruct((), jnp.float32)
+NUM_ENVS, CAPACITY, N_STEP = 3, 20, 4
+
+
+def collect(recipe, env, **options):
+    """The collector's state after `init`, and its state and batch after one collection."""
+    algo = recipe(env, preset=False, hidden_sizes=(4,), **options)
+
+    @jax.jit
+    def run(key):
+        state = algo.init(key)
+        collector = replay(algo.env, algo.declared)
+        return state.collector, *collector.collect(state.collector, algo.policy(state), state.settings)[:2]
+
+    return run(jax.random.key(0))
+
+
+@jax.jit
+def sample_transitions(buffer, key, gamma):
+    return jax.vmap(join_steps, (1, None))(sample_windows(buffer, key, (400,), NUM_ENVS, N_STEP), gamma)
+
+
+def filled(history):
+    buffer = empty_buffer(CAPACITY, NUMBER, NUMBER)
+    for time in range(len(history.reward)):
+        buffer = jax.jit(write)(buffer, Rollout(*(field[time : time + 1] for field in history)))
+    return buffer
+
+
+def random_history(seed, length):
+    """Steps whose observation is their own serial number."""
+    random, shape = np.random.default_rng(seed), (length, NUM_ENVS)
+    serial = np.arange(length * NUM_ENVS, dtype=np.float32).reshape(shape)
+    reward, ends = np.float32(random.normal(size=shape)), random.random((2, *shape)) < 0.2
+    return Rollout(serial, -serial, reward, *ends, serial + 0.5)
+
+
+@given(st.integers(0, 1000), st.integers(1, 20), st.sampled_from([0.0, 0.9, 1.0]))
+def test_samples_are_the_n_step_transitions_of_the_latest_steps(seed, length, gamma):
+    history = random_history(seed, length)
+    batch = jax.device_get(sample_transitions(filled(history), jax.random.key(seed), gamma))
+    total = length * NUM_ENVS
+    assert set(batch.observation) == set(range(max(total - CAPACITY, 0), total))
+    for serial, index in zip(*np.unique(batch.observation, return_index=True), strict=True):
+        first, env = divmod(int(serial), NUM_ENVS)
+        reward = 0.0
+        for time in range(first, min(first + N_STEP, length)):
+            reward += gamma ** (time - first) * history.reward[time, env]
+            if history.terminated[time, env] or history.truncated[time, env]:
+                break
+        end = history.terminated[time, env], history.next_observation[time, env], time - first + 1
+        assert_close(tuple(field[index] for field in batch), (serial, -serial, reward, *end), atol=1e-5)
+
+
+def test_sampling_is_uniform():
+    buffer = filled(random_history(0, 9))
+    windows = jax.jit(lambda key: sample_windows(buffer, key, (40_000,), NUM_ENVS, 1))(jax.random.key(0))
+    counts = np.unique(windows.observation, return_counts=True)[1]
+    assert len(counts) == CAPACITY
+    assert stats.chisquare(counts).pvalue > 1e-3
+
+
+def test_the_next_episode_s_rewards_stay_out_of_an_n_step_return():
+    for ending in ("terminated", "truncated"):
+        flags = {"terminated": np.zeros(3, bool), "truncated": np.zeros(3, bool), ending: np.arange(3) == 1}
+        rewards = np.float32([1, 2, 1000])
+        window = Rollout(np.zeros(3), np.zeros(3), rewards, next_observation=np.arange(3), **flags)
+        joined = jax.jit(join_steps)(window, 0.5)
+        assert tuple(joined[2:]) == (2, ending == "terminated", 1, 2)
+
+
+@pytest.mark.parametrize("ends_at", [3, 1000])
+def test_the_true_next_observation_is_stored_and_a_time_limit_is_no_termination(ends_at):
+    options = {"learning_starts": 4, "num_steps": 2, "env_params": {"ends_at": ends_at}}
+    _, state, batch = collect(jaxrl.dqn, Clock(), **options)
+    assert state.store.rows.arrays.next_observation[:6, 0].tolist() == [1, 2, 3, 1, 2, 3]
+    assert_close(batch.next_observation, batch.observation + np.float32([[[1, 0]]]))
+    assert_close(batch.terminated, batch.next_observation[..., 0] == ends_at)
+
+
+def test_init_fills_with_uniform_actions_and_counts_them():
+    options = {"num_envs": 8, "learning_starts": 3999, "env_params": {"low": 2.0, "high": 6.0}}
+    start, state, _ = collect(jaxrl.td3, Clock(continuous=True), **options, noise_scale=50, num_steps=4)
+    assert int(start.steps) == start.store.size == 4000
+    rows = jax.device_get(state.store.rows.arrays)
+    assert stats.kstest(rows.reward[:4000], stats.uniform(2, 4).cdf).pvalue > 1e-3
+    # The reward is the action as the environment got it. The noisy ones were clipped.
+    assert_close(rows.reward[:4032], 4 + 2 * rows.action[:4032, 0])
+    assert np.mean(abs(rows.action[4000:4032]) == 1) > 0.8
+
+
+def test_old_rows_are_normalised_by_the_latest_statistics():
+    options = {"normalize_observations": True, "normalize_rewards": True, "env_params": {"offset": 100.0}}
+    start, state, batch = collect(jaxrl.dqn, Clock(), **options, learning_starts=30)
+    rows, moments = state.store.rows.arrays, start.observation_moments
+    assert rows.observation[:3, 0].tolist() == [100, 101, 102]
+    assert_close(np.unique(batch.observation[..., 0]), (np.arange(3) - 1) / moments.std[0], atol=1e-4)
+    assert_close(np.unique(batch.reward), np.arange(3) / state.return_moments.std)
+
+
+def test_minatar_frames_are_stored_as_bytes():
+    state = jax.eval_shape(jaxrl.dqn("Breakout-MinAtar").init, jax.random.key(0))
+    rows = state.collector.store.rows.arrays
+    assert rows.observation.dtype == rows.next_observation.dtype == np.uint8
+
+
+@pytest.mark.parametrize("members", [None, 2])
+def test_updates_never_copy_or_scan_the_buffer(members):
+    algo = jaxrl.dqn(Clock(), buffer_size=999_983, learning_starts=0, hidden_sizes=(), n_step=2)
+    init, update, key = algo.init, algo.update, jax.random.key(0)
+    if members:
+        init, update, key = jax.vmap(init), jax.vmap(update), jax.random.split(key, members)
+    loop = functools.partial(jax.lax.scan, lambda state, _: update(state), length=3)
+    program = jax.jit(loop, donate_argnums=0).lower(jax.eval_shape(init, key)).compile()
+    assert program.memory_analysis().temp_size_in_bytes < 500_000
+    assert not re.search(r"999983[\d,]*\]\S* (copy|select|iota)\(", program.as_text())
+
+
+@pytest.mark.parametrize(
+    "options", [{"learning_starts": 101}, {"num_envs": 51, "num_steps": 2}, {"n_step": 101}], ids=str
+)
+def test_a_buffer_too_small_is_refused(options):
+    with pytest.raises(ConfigError, match=rf"buffer_size \(100\) must hold .*{[*options][-1]}"):
+        jaxrl.dqn(Clock(), **{"buffer_size": 100, "learning_starts": 0, **options})
