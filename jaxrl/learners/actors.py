@@ -5,14 +5,17 @@ from typing import Any, NamedTuple
 
 import distrax
 import flax.linen as nn
+import jax
+import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.envs.spaces import Space, as_input
+from jaxrl.envs.spaces import Space, as_input, encoded_example
 from jaxrl.errors import ConfigError
 from jaxrl.networks.actor_critic import (
     Actor,
     ActorSettings,
     check_network,
+    init_params,
     make_head,
     make_torso,
     unused_network_settings,
@@ -47,3 +50,29 @@ def choose_actor(
 
     unused = unused_network_settings(settings, action_space, network)
     return ChosenActor(module, distribution, has_value, unused)
+
+
+def check_kl(actor: ChosenActor, observation_space: Space) -> None:
+    """Raise a `ConfigError` unless the actor's distribution has a KL divergence and an entropy."""
+
+    def check(observation: Array) -> Any:
+        params = init_params(actor.network, jax.random.key(0), observation_space)
+        distribution = actor.distribution(params, observation)
+        return distribution.kl_divergence(distribution), distribution.entropy()
+
+    try:
+        jax.eval_shape(check, encoded_example(observation_space))
+    except Exception as error:
+        raise ConfigError(
+            f"TRPO needs a distribution with an exact KL and entropy. It gave: {error}"
+        ) from error
+
+
+class WithZeroValue(nn.Module):
+    """An actor in the form that `check_loss` takes."""
+
+    actor: nn.Module
+
+    def __call__(self, observation: Array) -> tuple[distrax.Distribution, Array]:
+        output = self.actor(observation)
+        return output[0] if isinstance(output, tuple) else output, jnp.zeros(())

@@ -45,7 +45,8 @@ def cem_parameters(
     **changes: Any,
 ) -> Learner:
     """A learner on `Scored` candidates. `learner.acting_params(state)` gives the next `population`."""
-    settings = (settings or ParameterSettings()).replace(**changes)
+    settings = settings or ParameterSettings()
+    settings = settings.replace(**(vars(settings) | changes))
     observation_space, action_space = as_space(observation_space), as_space(action_space)
     actor = choose_actor(observation_space, action_space, settings, network)
     if population < 2:

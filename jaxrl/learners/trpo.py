@@ -15,7 +15,7 @@ from jaxrl.collectors.base import Metrics
 from jaxrl.collectors.rollout import Rollout
 from jaxrl.envs.spaces import as_input, as_space
 from jaxrl.errors import ConfigError
-from jaxrl.learners.actors import ChosenActor, choose_actor
+from jaxrl.learners.actors import ChosenActor, WithZeroValue, check_kl, choose_actor
 from jaxrl.learners.advantages import (
     AdvantageSettings,
     Sample,
@@ -25,7 +25,7 @@ from jaxrl.learners.advantages import (
 )
 from jaxrl.learners.base import Learner, LearnerState, make_learner
 from jaxrl.learners.optimizers import Optimizer, OptimizerLike, OptimizerSettings, adam
-from jaxrl.learners.ppo import Loss
+from jaxrl.learners.ppo import Loss, check_loss
 from jaxrl.networks.actor_critic import ActorSettings, TorsoSettings, init_params, make_torso
 from jaxrl.networks.torsos import dense
 from jaxrl.settings import setting
@@ -108,7 +108,8 @@ def unused_step_settings(settings: StepSettings) -> dict[str, str]:
         return dict.fromkeys(
             ("max_kl", "line_search_steps", "line_search_shrink"), "with step_rule='natural'"
         )
-    return {"step_size": "unless step_rule='natural'"}
+    one_try = {"line_search_shrink": "with line_search_steps=1"} if settings.line_search_steps == 1 else {}
+    return {"step_size": "unless step_rule='natural'", **one_try}
 
 
 def trpo(
@@ -126,9 +127,13 @@ def trpo(
     `optimizer` fits the critic. If `network` also gives a value, the critic is a second copy of it:
     with shared weights, fitting the critic would move the policy out of its trust region.
     """
-    settings = (settings or TRPOSettings()).replace(**changes)
+    settings = settings or TRPOSettings()
+    settings = settings.replace(**(vars(settings) | changes))
     observation_space, action_space = as_space(observation_space), as_space(action_space)
     actor = choose_actor(observation_space, action_space, settings, network)
+    if network is not None or loss is not trpo_loss:
+        check_kl(actor, observation_space)
+        check_loss(loss, WithZeroValue(actor.network), observation_space, action_space, settings)  # type: ignore[arg-type]
     descent = Optimizer(adam if optimizer is None else optimizer)
     unused = actor.unused | descent.unused | unused_step_settings(settings)
     critic: nn.Module | None = actor.network

@@ -12,7 +12,7 @@ from jaxrl import ops
 from jaxrl.collectors.base import Metrics
 from jaxrl.collectors.vine import Branches
 from jaxrl.envs.spaces import action_example, as_space, encoded_example
-from jaxrl.learners.actors import choose_actor
+from jaxrl.learners.actors import check_kl, choose_actor
 from jaxrl.learners.advantages import check_shapes
 from jaxrl.learners.base import Learner, LearnerState, make_learner
 from jaxrl.learners.trpo import StepSettings, improve_policy, unused_step_settings
@@ -37,9 +37,12 @@ def trpo_vine(
     **changes: Any,
 ) -> Learner:
     """A learner on `Branches` whose Q-values are those of its current parameters. It needs no critic."""
-    settings = (settings or StepSettings()).replace(**changes)
+    settings = settings or StepSettings()
+    settings = settings.replace(**(vars(settings) | changes))
     observation_space, action_space = as_space(observation_space), as_space(action_space)
     actor = choose_actor(observation_space, action_space, settings, network)
+    if network is not None:
+        check_kl(actor, observation_space)
 
     def init(key: Array, settings: StepSettings) -> tuple[Any, None]:
         return init_params(actor.network, key, observation_space), None

@@ -23,4 +23,36 @@ from jaxrl.ops.returns import (
 from jaxrl.ops.shuffle import minibatch_indices, permutation
 from jaxrl.ops.trust_region import line_search, natural_step, trust_region_step
 
-__all__ = ['Counter', 'CrossEntropyMethod', 'Gaussian', 'Moments', 'approximate_kl', 'clipped_surrogate', 'conjugate_gradient', 'cross_entropy_method', 'discounted_returns', 'discounted_sum', 'entropy_bonus', 'explained_variance', 'fisher_product', 'gae', 'init_moments', 'k_step_advantages', 'line_search', 'map_rows', 'mean_gradient', 'minibatch_indices', 'natural_step', 'normalize', 'permutation', 'select_elites', 'sum_pieces', 'take_rows', 'td_residuals', 'trust_region_step', 'update_moments', 'value_loss', 'with_fast_products']
+__all__ = [
+    "Counter",
+    "CrossEntropyMethod",
+    "Gaussian",
+    "Moments",
+    "approximate_kl",
+    "clipped_surrogate",
+    "conjugate_gradient",
+    "cross_entropy_method",
+    "discounted_returns",
+    "discounted_sum",
+    "entropy_bonus",
+    "explained_variance",
+    "fisher_product",
+    "gae",
+    "init_moments",
+    "k_step_advantages",
+    "line_search",
+    "map_rows",
+    "mean_gradient",
+    "minibatch_indices",
+    "natural_step",
+    "normalize",
+    "permutation",
+    "select_elites",
+    "sum_pieces",
+    "take_rows",
+    "td_residuals",
+    "trust_region_step",
+    "update_moments",
+    "value_loss",
+    "with_fast_products",
+]

@@ -48,33 +48,28 @@ def conjugate_gradient(matvec: Matvec, b: Any, *, iterations: int = 10) -> Any:
 def fisher_product(policy: PolicyFunction, params: Any, batch: Any, *, damping: ArrayLike = 0.0) -> Matvec:
     """v -> (F + damping I) v, where F is the Hessian at `params` of the mean KL over the rows of `batch`.
 
-    `policy(params, row)` gives a distrax distribution. F = J' M J, where J is the Jacobian of the
-    distribution's arrays and M is the KL's Hessian in them (Schulman et al. 2015, appendix C.1).
-    The network runs once, here. A product then costs one linear pass forward and one back.
+    `policy(params, row)` gives a distrax distribution. The network runs here, and never again.
+
+    The gradient of KL(old || new) in `new` is zero wherever old = new, so F is also minus its
+    derivative in `old`. That form is J' M J (Schulman et al. 2015, appendix C.1) for any distribution:
+    a product is one linear pass forward and one back, with no second derivative of the network.
     """
 
-    def outputs(params: Any, row: Any) -> list[Array]:
-        return jax.tree.leaves(policy(params, row))
+    def mean_kl(new: Any, old: Any, rows: Any, weights: Array) -> Array:
+        kl = jax.vmap(lambda row: policy(old, row).kl_divergence(policy(new, row)))(rows)
+        return jnp.sum(weights * kl)
 
-    def weighted_kl(outputs: list[Array], row: Any, weight: Array) -> Array:
-        old = policy(params, row)
-        return weight * old.kl_divergence(jax.tree.unflatten(jax.tree.structure(old), outputs))
-
-    def linearize(piece: tuple[Any, Array]) -> tuple[Matvec, Matvec]:
-        here, jacobian = jax.linearize(lambda params: jax.vmap(outputs, (None, 0))(params, piece[0]), params)
-        _, metric = jax.linearize(lambda outputs: jax.vmap(jax.grad(weighted_kl))(outputs, *piece), here)
-        return jacobian, metric
+    def linearize(piece: tuple[Any, Array]) -> Matvec:
+        return jax.linearize(lambda old: jax.grad(mean_kl)(params, old, *piece), params)[1]
 
     # A linearised function is a pytree of its activations, so the pieces' functions stack.
     pieces = jax.lax.map(linearize, shards.own_part(split_rows(batch)))
 
     def product(vector: Any) -> Any:
-        def add(total: Any, piece: tuple[Matvec, Matvec]) -> tuple[Any, None]:
-            jacobian, metric = piece
-            (term,) = jax.linear_transpose(jacobian, params)(metric(jacobian(vector)))
-            return optax.tree.add(total, term), None
+        def subtract(total: Any, derivative: Matvec) -> tuple[Any, None]:
+            return optax.tree.sub(total, derivative(vector)), None
 
-        total, _ = jax.lax.scan(with_fast_products(add), optax.tree.zeros_like(params), pieces)
+        total, _ = jax.lax.scan(with_fast_products(subtract), optax.tree.zeros_like(params), pieces)
         return optax.tree.add_scale(shards.total(total), damping, vector)
 
     return product
