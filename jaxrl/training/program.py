@@ -35,7 +35,8 @@ _COMPILER = ThreadPoolExecutor(2)
 
 def compiler_options() -> dict[str, Any]:
     """What `train` compiles with. Pass them to `jax.jit` to give your own loop the same speed."""
-    return dict(_CPU_OPTIONS) if jax.default_backend() == "cpu" else {}
+    tuned = jax.default_backend() == "cpu" and not jax.config.read("jax_disable_most_optimizations")
+    return dict(_CPU_OPTIONS) if tuned else {}
 
 
 class Failure(NamedTuple):

@@ -80,7 +80,12 @@ def command(arguments, cache, **environment):
     """`jaxrl` in a process of its own."""
     return subprocess.Popen(
         [sys.executable, "-m", "jaxrl", *map(str, arguments)],
-        env={**os.environ, "JAX_COMPILATION_CACHE_DIR": str(cache), **environment},
+        env={
+            **os.environ,
+            "JAX_COMPILATION_CACHE_DIR": str(cache),
+            "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
+            **environment,
+        },
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

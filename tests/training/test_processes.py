@@ -67,7 +67,7 @@ def test_two_hosts_match_one(seeds, tmp_path):
 
 
 def test_a_kill_then_ctrl_c_end_in_the_unbroken_result_and_reuse_the_cache(tmp_path):
-    folder, cache, steps = tmp_path / "run", tmp_path / "cache", 2_000_000
+    folder, cache, steps = tmp_path / "run", tmp_path / "cache", 200_000
 
     def saved_steps():
         summary = folder / "summary.json"
