@@ -51,7 +51,8 @@ class Algorithm(NamedTuple):
     policy: Callable[[State], Policy]
     steps_per_update: int
     initial_steps: int
-    shardable: bool
+    shared_rows: int
+    """How many rows at a time one run could share between devices; 0 if it gains nothing."""
     name: str
     env: Env
     declared: Settings
@@ -122,7 +123,7 @@ class Recipe:
             *_join(adapted, collector, learner),
             steps_per_update=collector.steps_per_update,
             initial_steps=collector.initial_steps,
-            shardable=collector.shardable,
+            shared_rows=collector.steps_per_update // learner.minibatches if collector.shardable else 0,
             name=self.name,
             env=adapted,
             declared=settings,

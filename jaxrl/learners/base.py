@@ -39,6 +39,8 @@ class Learner(NamedTuple):
     unused: Mapping[str, str]
     acting_params: Callable[[LearnerState], Any] | None = None
     """What the collector acts with, where that is not the policy."""
+    minibatches: int = 1
+    """Into how many parts most of an update's work cuts its batch."""
 
 
 def make_learner(

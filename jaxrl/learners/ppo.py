@@ -173,4 +173,5 @@ def ppo(
         metrics["explained_variance"] = ops.explained_variance(samples.value, samples.target)
         return LearnerState(params, optimizer_state, settings, key, state.steps.add(size)), metrics
 
-    return make_learner(init, update, network, settings, given=changes, unused=unused)
+    learner = make_learner(init, update, network, settings, given=changes, unused=unused)
+    return learner._replace(minibatches=settings.num_minibatches)

@@ -64,12 +64,12 @@ def sum_pieces(function: Callable[[Any, Array], Any], batch: Any) -> Any:
     return shards.total(jax.lax.scan(add, zeros, pieces)[0])
 
 
-def split_rows(batch: Any) -> tuple[Any, Array]:
+def split_rows(batch: Any, piece_rows: int = CPU_PIECE_ROWS) -> tuple[Any, Array]:
     """Equal pieces, and weights that average over them while leaving out the padding."""
     size = _size(batch)
     count = shards.count()
     if jax.default_backend() == "cpu":
-        count *= math.ceil(size / (count * CPU_PIECE_ROWS))
+        count *= math.ceil(size / (count * piece_rows))
     rows = math.ceil(size / count)
     padding = count * rows - size
 

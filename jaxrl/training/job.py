@@ -152,6 +152,9 @@ def _parse_sweep(algo: Algorithm, sweep: Any) -> dict[str, list[Any]]:
 def _is_traced(algo: Algorithm, name: str, values: list[Any]) -> bool:
     if not name.startswith(ENV_PREFIX):
         return algo.declared.rules()[name].traced and None not in values
+    if name == ENV_PREFIX + "max_steps_in_episode" and algo.settings.get("num_steps", 0) is None:
+        # Whole episodes are padded to the time limit, so it fixes a shape.
+        return False
     source = algo.env.source
 
     def shapes(value: Any) -> Any:

@@ -74,14 +74,11 @@ def choose_layout(
     available = available_devices(devices)
     on_cpu = available[0].platform == "cpu"
     several_hosts = jax.process_count() > 1
-    if members == 1 and algo.shardable:
+    if members == 1 and algo.shared_rows:
         count = len(available)
         if devices is None and not several_hosts:
-            rows = algo.steps_per_update // algo.settings.get("num_minibatches", 1)
-            useful = (
-                min(rows // _ROWS_PER_CORE, _MOST_CORES_PER_RUN) if on_cpu else rows // _ROWS_PER_ACCELERATOR
-            )
-            count = max(1, min(count, useful))
+            useful = algo.shared_rows // (_ROWS_PER_CORE if on_cpu else _ROWS_PER_ACCELERATOR)
+            count = max(1, min(count, useful, _MOST_CORES_PER_RUN if on_cpu else count))
         return Layout(Mesh(_first(available, count), (shards.AXIS,)), 1, 1)
 
     count = len(available) if several_hosts else min(len(available), members)

@@ -7,6 +7,7 @@ import pytest
 
 import jaxrl
 from jaxrl.training import curves, loop, memory, program
+from jaxrl.training.job import RunSettings, plan
 from tests.toys import Clock, assert_close
 from tests.training.common import SMALL, Fuse, assert_identical, leaves, member, small_ppo, train
 
@@ -176,3 +177,11 @@ def test_a_finished_optimizer_refuses_a_swept_rate(nothing_compiles):
 def test_the_progress_bar_shows_steps_and_return(capsys):
     train(progress=True)
     assert "320/320" in (bar := capsys.readouterr().err) and "return" in bar
+
+
+def test_whole_episodes_follow_a_swept_time_limit():
+    algo = jaxrl.cem(Clock(), preset=False, num_envs=4)
+    assert [
+        cohort.algo.steps_per_update
+        for cohort in plan(algo, RunSettings(), {"max_steps_in_episode": [2, 9]}).cohorts
+    ] == [8, 36]
