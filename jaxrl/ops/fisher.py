@@ -18,6 +18,9 @@ from jaxrl.ops.products import with_fast_products
 Matvec = Callable[[Any], Any]
 PolicyFunction = Callable[[Any, Any], distrax.Distribution]
 
+# Larger than a gradient's pieces, because each one's stored activations are copied out for every product.
+_CPU_PIECE_ROWS = 2048
+
 
 def conjugate_gradient(matvec: Matvec, b: Any, *, iterations: int = 10) -> Any:
     """x with `matvec(x) = b`, for a symmetric positive definite `matvec` over pytrees like `b`.
@@ -63,7 +66,7 @@ def fisher_product(policy: PolicyFunction, params: Any, batch: Any, *, damping: 
         return jax.linearize(lambda old: jax.grad(mean_kl)(params, old, *piece), params)[1]
 
     # A linearised function is a pytree of its activations, so the pieces' functions stack.
-    pieces = jax.lax.map(linearize, shards.own_part(split_rows(batch)))
+    pieces = jax.lax.map(linearize, shards.own_part(split_rows(batch, _CPU_PIECE_ROWS)))
 
     def product(vector: Any) -> Any:
         def subtract(total: Any, derivative: Matvec) -> tuple[Any, None]:
