@@ -1,5 +1,7 @@
 """SAC, TD3, DQN and PQN. Buffers hold 10,000 steps, as Rejax's sampling slows with their capacity."""
 
+from typing import Any
+
 from benchmarks.workload import Workload
 
 _HIDDEN = (256, 256)
@@ -11,6 +13,29 @@ def sac(steps: tuple[int, int], seeds: tuple[int, int] = (1, 1)) -> Workload:
     ours = both | {"hidden_sizes": _HIDDEN, "learning_starts": 0}
     theirs = both | {"hidden_layer_sizes": _HIDDEN, "fill_buffer": 0, "polyak": 0.995}
     return Workload("sac", "Pendulum-v1", ours, theirs, steps, seeds)
+
+
+def td3(steps: tuple[int, int], seeds: tuple[int, int] = (1, 1)) -> Workload:
+    both = _REPLAY | {"num_envs": 1, "batch_size": 256, "policy_delay": 2}
+    ours = both | {"hidden_sizes": _HIDDEN, "learning_starts": 0}
+    relu = {"activation": "relu"}
+    theirs = both | {"actor_kwargs": relu, "critic_kwargs": {**relu}, "fill_buffer": -1, "polyak": 0.995}
+    return Workload("td3", "Pendulum-v1", ours, theirs, steps, seeds, adjust_rejax=_as_in_the_paper)
+
+
+def _as_in_the_paper(algo: Any) -> Any:
+    """Rejax fixes TD3's widths at 64, and does more work than we do: its actor climbs both critics."""
+    import jax
+
+    class FirstCritic(type(algo)):
+        def update_actor(self, ts: Any, minibatch: Any) -> Any:
+            first = ts.critic_ts.replace(params=jax.tree.map(lambda leaf: leaf[:1], ts.critic_ts.params))
+            return (
+                super().update_actor(ts.replace(critic_ts=first), minibatch).replace(critic_ts=ts.critic_ts)
+            )
+
+    wide = {name: getattr(algo, name).clone(hidden_layer_sizes=_HIDDEN) for name in ("actor", "critic")}
+    return FirstCritic(**vars(algo) | wide)
 
 
 def dqn(envs: int, batch_size: int, steps: tuple[int, int], seeds: tuple[int, int] = (1, 1)) -> Workload:
@@ -30,6 +55,8 @@ def pqn(updates: tuple[int, int], seeds: tuple[int, int] = (1, 1)) -> Workload:
 WORKLOADS = {
     "sac-single": sac((1500, 20_000)),
     "sac-population": sac((200, 4000), seeds=(8, 64)),
+    "td3-single": td3((2000, 20_000)),
+    "td3-population": td3((200, 4000), seeds=(8, 64)),
     "dqn-single": dqn(8, 64, (40_000, 160_000)),
     "dqn-population": dqn(8, 64, (8000, 80_000), seeds=(8, 64)),
     "pqn-single": pqn((100, 200)),
