@@ -7,7 +7,10 @@ from jaxrl.errors import ConfigError, NonFiniteError
 
 if TYPE_CHECKING:
     from jaxrl import collectors, envs, learners, networks, ops, testing
-    from jaxrl.algorithms import a2c, cem, ddpg, dqn, ppo, pqn, sac, td3, trpo
+    from jaxrl.algorithms.cem import cem
+    from jaxrl.algorithms.off_policy import ddpg, dqn, pqn, sac, td3
+    from jaxrl.algorithms.policy_gradient import a2c, ppo
+    from jaxrl.algorithms.trpo import trpo
     from jaxrl.assembly import Algorithm, State, algorithm
     from jaxrl.networks.policy import Policy
     from jaxrl.networks.policy_file import load_policy

@@ -9,3 +9,5 @@ from jaxrl.assembly import Recipe
 ALGORITHMS: dict[str, Recipe] = {
     recipe.name: recipe for recipe in (ppo, a2c, trpo, cem, ddpg, td3, sac, dqn, pqn)
 }
+
+__all__ = ["ALGORITHMS", "a2c", "cem", "ddpg", "dqn", "ppo", "pqn", "sac", "td3", "trpo"]

@@ -298,7 +298,7 @@ def _compare_values(subject: Subject, probe: str) -> None:
 
 def _enlarged(subject: Subject, name: str, size: int) -> tuple[int, Any, Any]:
     """A larger size that the recipe accepts for a setting, with the update's jaxpr and metric types."""
-    small = subject.algo.settings[name]
+    small = subject.algo.settings[name] or 2
     factor = max(size // small, 2)
     while True:
         try:

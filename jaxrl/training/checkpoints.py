@@ -1,8 +1,11 @@
 """Named arrays in numbered Orbax folders. A folder gets its number only once it is complete."""
 
+import contextlib
+import errno
 import logging
+import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +31,8 @@ def save(folder: Path, arrays: Mapping[str, np.ndarray]) -> None:
             checkpointer.save(folder.resolve() / str(numbers[-1]), {**tree, "format_version": FORMAT_VERSION})
     except ValueError as error:
         # TensorStore reports a full disk, like any failure to write, as a ValueError.
+        if "RESOURCE_EXHAUSTED" in str(error):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder)) from error
         raise OSError(f"Could not write a checkpoint in {folder}: {error}".partition(" [")[0]) from error
     for path in folder.iterdir():
         if path.name.partition(".")[0].isdecimal() and path.name not in map(str, numbers[-_KEPT:]):
@@ -57,17 +62,21 @@ def _numbers(folder: Path) -> list[int]:
     return sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
 
 
-def _checkpointer() -> Any:
+@contextlib.contextmanager
+def _checkpointer() -> Iterator[Any]:
     # Orbax takes a while to import, and a run with no folder never needs it.
     import orbax.checkpoint as ocp
 
-    # It warns on every restore that has no target tree; `fit_arrays` checks the tree instead.
-    logging.getLogger("absl").addFilter(_is_not_about_targets)
+    def is_not_from_orbax(record: logging.LogRecord) -> bool:
+        return "orbax" not in record.pathname
+
     process = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=process, active_processes={process})
     handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
-
-
-def _is_not_about_targets(record: logging.LogRecord) -> bool:
-    return "expects a target tree" not in record.getMessage()
+    # It logs a traceback for each error that it raises, and warns on a restore with no target tree.
+    logging.getLogger("absl").addFilter(is_not_from_orbax)
+    try:
+        with ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
+            yield checkpointer
+    finally:
+        logging.getLogger("absl").removeFilter(is_not_from_orbax)

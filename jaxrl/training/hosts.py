@@ -27,7 +27,7 @@ def largest(*numbers: float) -> list[float]:
     """The largest of each number over all hosts, so that they all decide alike."""
     if jax.process_count() == 1:
         return list(numbers)
-    return multihost_utils.process_allgather(np.float32(numbers)).max(axis=0).tolist()
+    return multihost_utils.process_allgather(np.array(numbers, np.float32)).max(axis=0).tolist()
 
 
 @contextlib.contextmanager

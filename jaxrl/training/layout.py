@@ -92,7 +92,7 @@ def choose_layout(
 
 def available_devices(count: int | None = None) -> Sequence[Any]:
     """JAX's devices or, where it sees a CPU as one device, one for each core."""
-    devices = jax.devices()
+    devices: Sequence[Any] = jax.devices()
     if len(devices) == 1 and devices[0].platform == "cpu":
         devices = _core_devices()
     if count is None:
@@ -111,4 +111,5 @@ def _core_devices() -> Sequence[Any]:
     # A client of our own works after JAX has started, and leaves `jax.devices()` as it is.
     process = psutil.Process()
     cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
-    return make_cpu_client(num_devices=cores).devices()
+    client: Any = make_cpu_client(num_devices=cores)
+    return client.devices()

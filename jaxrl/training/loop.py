@@ -90,14 +90,13 @@ class Loop:
                 self._evaluate()
             bar.advance_to(self.limit)
 
-            due = now - saved_at >= self.job.run.checkpoint_seconds
-            seconds, due, stopping = hosts.largest(now - began, due, bool(self._stops))
+            seconds, unsaved_seconds, stopping = hosts.largest(now - began, now - saved_at, bool(self._stops))
             stride = max(shortest, min(4 * stride, int((self.limit - earlier) * CHUNK_SECONDS / seconds)))
             if self.limit == steps or len(self.population.failures()) == len(self.job.members):
                 break
             if stopping:
                 return False
-            if due and self.folder:
+            if self.folder and unsaved_seconds >= self.job.run.checkpoint_seconds:
                 self._save("running")
                 saved_at = now
         return True

@@ -235,13 +235,13 @@ def _update_groups(function: Callable[[Carry], Carry], layout: Layout, members: 
 def _select(use_new: Array, new: Any, old: Any) -> Any:
     """`new` or `old`, except that `Storage` is always new."""
     leaves, structure = jax.tree.flatten(new, _is_storage)
-    earlier = structure.flatten_up_to(old)
+    earlier = jax.tree.leaves(old, _is_storage)
     changed = [i for i, leaf in enumerate(leaves) if leaf is not earlier[i] and not _is_storage(leaf)]
     # Unlike a select for each leaf, a `cond` gives XLA no kernels to compile.
     chosen = jax.lax.cond(
         use_new, lambda: {i: leaves[i] for i in changed}, lambda: {i: earlier[i] for i in changed}
     )
-    return structure.unflatten(chosen.get(i, leaf) for i, leaf in enumerate(leaves))
+    return jax.tree.unflatten(structure, [chosen.get(i, leaf) for i, leaf in enumerate(leaves)])
 
 
 def _without_keys(state: State) -> State:

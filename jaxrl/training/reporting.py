@@ -1,11 +1,14 @@
 """Callbacks that show a run as it goes: the progress bar and TensorBoard."""
 
+import time
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto import event_pb2
 from tqdm import TqdmWarning
 
 from jaxrl.training.job import Job
@@ -44,9 +47,8 @@ class ProgressBar:
 
     def start(self, steps: int) -> None:
         self._bar.set_postfix_str("", refresh=False)
-        self._bar.initial = steps
         self._bar.reset()
-        self._bar.n = self._bar.last_print_n = steps
+        self._bar.initial = self._bar.n = self._bar.last_print_n = steps
 
     def advance_to(self, steps: int) -> None:
         self._bar.update(steps - self._bar.n)
@@ -59,23 +61,28 @@ class TensorBoard:
     """Each metric's mean over all members and, in a sweep, each setting's mean return."""
 
     def __init__(self, folder: Path, job: Job, first_step: int):
-        from tensorboardX import SummaryWriter
-
-        # On a resume, TensorBoard drops the events that came after the checkpoint.
-        self._writer = SummaryWriter(str(folder), purge_step=first_step or None, flush_secs=10)
+        folder.mkdir(exist_ok=True)
+        # SummaryWriter has a thread that dies on a full disk, and then blocks its caller for ever.
+        self._writer = EventsWriter(str(folder / "events"), f".{time.time_ns()}")
+        if first_step:
+            # This makes TensorBoard drop the events that came after the checkpoint.
+            restart = event_pb2.SessionLog(status=event_pb2.SessionLog.START)
+            self._writer.write_event(event_pb2.Event(step=first_step, session_log=restart))
         settings = job.members[:: job.run.seeds]
         shown = settings if 1 < len(settings) <= _MOST_PLOTTED_SETTINGS else []
-        self._labels = [",".join(f"{name}_{value}" for name, value in m.swept.items()) for m in shown]
+        self._labels = [",".join(f"{name}={value}" for name, value in m.swept.items()) for m in shown]
 
     def __call__(self, point: Point) -> None:
         series = {name: values for name, values in point.items() if name != "env_steps"}
         for name in {"episode_return", "evaluation_return"} & point.keys() if self._labels else ():
             rows = point[name].reshape(len(self._labels), -1)
             series |= {f"{name}/{label}": row for label, row in zip(self._labels, rows, strict=True)}
-        step = int(point["env_steps"].max())
+        event = event_pb2.Event(wall_time=time.time(), step=int(point["env_steps"].max()))
         for name, values in series.items():
             if (mean := _mean(values)) is not None:
-                self._writer.add_scalar(name, mean, step)
+                event.summary.value.add(tag=name, simple_value=mean)
+        self._writer.write_event(event)
+        self._writer.flush()
 
     def close(self) -> None:
         self._writer.close()

@@ -45,7 +45,7 @@ def test_a_saved_run_opens_whole(tmp_path):
             (event.step, value.simple_value) for value in event.summary.value if value.tag == "loss"
         )
     assert losses == pytest.approx(run.curves.groupby("env_steps")["loss"].mean().to_dict(), rel=1e-5)
-    assert "evaluation_return/learning_rate_0.003" in tags
+    assert "evaluation_return/learning_rate=0.003" in tags
 
 
 class Linear(nn.Module):
