@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxrl.training import curves, hosts, run_folder, signals
@@ -133,7 +134,9 @@ class Loop:
         returns = population.evaluate() if status == "finished" else None
         if status == "finished" and population.failures():
             status = "failed"
-        carries, columns = population.snapshot(final=status != "running"), population.curves()
+        # If nothing needs them now, replay buffers stay on the devices until `Run.state` is read.
+        stores = self.folder is not None or jax.process_count() > 1
+        carries, columns = population.snapshot(final=status != "running", stores=stores), population.curves()
         members = current_members(
             self.summary["members"], population, columns["episode_return"], self.evaluations, returns
         )
@@ -143,7 +146,9 @@ class Loop:
             self.folder,
             curves=lambda: curves_table(columns, [member.seed for member in job.members]),
             policies=policies.__getitem__,
-            states=lambda: run_folder.stacked_states(job, carries),
+            states=lambda: run_folder.stacked_states(
+                job, carries if stores else population.snapshot(final=True)
+            ),
         )
         if self.folder and self.writes:
             position = {

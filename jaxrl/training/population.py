@@ -98,10 +98,18 @@ class Population:
                 columns[name][cohort.indices] = values
         return columns
 
-    def snapshot(self, *, final: bool) -> list[Carry]:
-        """The carries on the host. Unless training is over, they are copies."""
-        carries = self._fetch(lambda carry: carry)
-        return carries if final else jax.tree.map(np.array, carries)
+    def snapshot(self, *, final: bool, stores: bool = True) -> list[Carry]:
+        """The carries on the host, with or without replay buffers. Further training cannot alter them."""
+
+        def part(carry: Carry) -> Carry:
+            collector = carry.state.collector if stores else carry.state.collector._replace(store=None)
+            return carry._replace(state=carry.state._replace(collector=collector))
+
+        # Joining shards has already made a copy.
+        return [
+            carry if final or not layout.sharding.is_fully_replicated else jax.tree.map(np.array, carry)
+            for carry, layout in zip(self._fetch(part), self.layouts, strict=True)
+        ]
 
     def policies(self, carries: list[Carry]) -> list[Policy]:
         """The stacked policies of each cohort."""
