@@ -3,6 +3,7 @@
     python -m benchmarks.replay [time] [memory] [bound]
 
 "bound" times bare 256x256x256 products, of which a step of the SAC workload needs 16 and TD3's 11.5.
+Run it on one core, as in `taskset -c 0 python -m benchmarks.replay bound`, for the bound per core.
 """
 
 import resource
@@ -80,7 +81,7 @@ def memory() -> None:
 
 
 def bound(count: int = 2000) -> None:
-    matrix = jax.random.orthogonal(jax.random.key(0), 256)
+    matrix = jnp.eye(256)[::-1]
     products = jax.jit(lambda x: jax.lax.scan(lambda y, _: (y @ x, None), x, length=count)[0])
     seconds = least_seconds(lambda: products(matrix)) / count
     print(f"One product takes {seconds * 1e6:.0f} us, {2 * 256**3 / seconds / 1e9:.0f} GFLOP/s")

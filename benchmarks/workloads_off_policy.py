@@ -53,11 +53,11 @@ def pqn(updates: tuple[int, int], seeds: tuple[int, int] = (1, 1)) -> Workload:
 
 
 WORKLOADS = {
-    "sac-single": sac((1500, 20_000)),
-    "sac-population": sac((200, 4000), seeds=(8, 64)),
-    "td3-single": td3((2000, 20_000)),
+    "sac-single": sac((800, 20_000)),
+    "sac-population": sac((150, 4000), seeds=(8, 64)),
+    "td3-single": td3((1000, 20_000)),
     "td3-population": td3((200, 4000), seeds=(8, 64)),
-    "dqn-single": dqn(8, 64, (40_000, 160_000)),
+    "dqn-single": dqn(8, 64, (80_000, 160_000)),
     "dqn-population": dqn(8, 64, (8000, 80_000), seeds=(8, 64)),
     "pqn-single": pqn((100, 200)),
     "pqn-population": pqn((20, 100), seeds=(8, 64)),
