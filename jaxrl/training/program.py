@@ -120,8 +120,9 @@ class Blueprint:
 
         def submit(function: Any, arguments: Any, specs: Any = own, donated: Any = ()) -> Any:
             if layout.mesh.size > 1:
+                # The inner jit keeps constants inside. As operands of the map, they can crash XLA 0.11.
                 function = jax.shard_map(
-                    function, mesh=layout.mesh, in_specs=specs, out_specs=own, check_vma=False
+                    jax.jit(function), mesh=layout.mesh, in_specs=specs, out_specs=own, check_vma=False
                 )
             lowered = jax.jit(function, out_shardings=layout.sharding, donate_argnums=donated).lower(
                 *arguments

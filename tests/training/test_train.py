@@ -8,6 +8,7 @@ import pytest
 import jaxrl
 from jaxrl.training import curves, loop, memory, program
 from jaxrl.training.job import RunSettings, plan
+from jaxrl.training.layout import available_devices
 from tests.toys import Clock, assert_close
 from tests.training.common import SMALL, Fuse, assert_identical, leaves, member, small_ppo, train
 
@@ -185,3 +186,10 @@ def test_whole_episodes_follow_a_swept_time_limit():
         cohort.algo.steps_per_update
         for cohort in plan(algo, RunSettings(), {"max_steps_in_episode": [2, 9]}).cohorts
     ] == [8, 36]
+
+
+def test_an_environment_with_array_constants_trains_on_all_cores():
+    algo = jaxrl.a2c(
+        "SpaceInvaders-MinAtar", num_envs=16, num_steps=4, hidden_sizes=(128,), activation="relu"
+    )
+    assert train(algo, 64, devices=min(2, len(available_devices()))).env_steps.tolist() == [64]
