@@ -137,7 +137,8 @@ def branch_values(
         return reward
 
     players = Player(
-        *ops.take_rows((roots.observation, roots.env_state), root),
+        observation=roots.observation[root],
+        env_state=ops.take_rows(roots.env_state, root),
         key=jax.random.split(env_key, streams)[stream],
         plan=(actions.reshape(-1, *actions.shape[2:]), noise[stream]),
     )
