@@ -13,11 +13,11 @@ from jaxrl import ops
 from jaxrl.collectors.base import Collector, CollectorState, Metrics
 from jaxrl.envs.adapter import Env
 from jaxrl.envs.make import make_env, replace_params
-from jaxrl.errors import unknown_name
+from jaxrl.errors import ConfigError, unknown_name
 from jaxrl.learners.base import Learner, LearnerState
 from jaxrl.networks.policy import Policy
 from jaxrl.presets import presets
-from jaxrl.settings import Settings, refuse_unused
+from jaxrl.settings import Rule, Settings, refuse_unused
 
 DEFAULT_STEPS = 500_000
 PARTS = ("network", "optimizer", "loss")
@@ -105,6 +105,9 @@ class Recipe:
         """Resolve the settings (defaults, then the preset, then `options`) and build."""
         if backend not in ("auto", "xla"):
             raise unknown_name("backend", backend, ("auto", "xla"))
+        preset = Rule("preset", bool).parse(preset)
+        for name in options.keys() & {"steps", "seeds", "seed", "sweep", "out"}:
+            raise ConfigError(f"{name} is an argument of jaxrl.train, not a setting of the algorithm.")
         adapted = make_env(env, env_params, env_kwargs)
         given = {name: value for name, value in options.items() if name not in PARTS}
         parts = {name: options[name] for name in PARTS if options.get(name) is not None}

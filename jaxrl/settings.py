@@ -57,6 +57,8 @@ class Rule:
         if isinstance(value, np.ndarray | np.generic | jax.Array):
             if isinstance(value, jax.core.Tracer):
                 raise ConfigError(f"{self.name} must be one number, but got {value.aval}.")
+            if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+                raise ConfigError(f"{self.name} must be a number, not a JAX key.")
             value = value.tolist()
         kind = self.base_kind
         choices = typing.get_args(kind) if typing.get_origin(kind) is Literal else ()

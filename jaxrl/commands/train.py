@@ -42,9 +42,10 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
         parser.prog, description=parser.description, parents=[early], allow_abbrev=False
     )
     typed = _parse(parser, arguments, None if name is None else config.find_recipe(name))
-    out = typed.pop("out", None)
+    in_file = {key: values.pop(key, None) for key in ("out", "devices")}
+    out, devices = (value if (flag := typed.pop(key)) is None else flag for key, value in in_file.items())
     for key in vars(chosen):
-        del typed[key]
+        typed.pop(key, None)
     for table, (_, parse, _, _) in _TABLE_FLAGS.items():
         pairs = [parse(text) for text in typed.pop(table, [])]
         if len(dict(pairs)) < len(pairs):
@@ -56,13 +57,11 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
 
     algo, train_arguments = config.build(values | typed)
     stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-    folder = Path(out or f"runs/{algo.name}-{algo.env.name}-{stamp}")
+    folder = Path(str(out or f"runs/{algo.name}-{algo.env.name}-{stamp}"))
     if not chosen.quiet and jax.process_index() == 0:
         _show_settings(algo, _swept(train_arguments.get("sweep")))
     session.run_and_report(
-        lambda: jaxrl.train(
-            algo, **train_arguments, out=folder, progress=not chosen.quiet, devices=chosen.devices
-        ),
+        lambda: jaxrl.train(algo, **train_arguments, out=folder, progress=not chosen.quiet, devices=devices),
         folder,
     )
 
@@ -88,7 +87,11 @@ def _parse(parser: argparse.ArgumentParser, arguments: list[str], recipe: Any) -
         flags.add_settings(parser, f"{recipe.name} [defaults, before any preset]", recipe.settings_class)
     typed, unknown = parser.parse_known_args(arguments)
     if unknown and unknown[0].startswith("--") and recipe is not None:
-        known = [word.rstrip(",") for word in parser.format_help().split() if word.startswith("--")]
+        known = [
+            word.rstrip(",")
+            for word in parser.format_help().split()
+            if word.startswith("--") and word != "--help"
+        ]
         raise unknown_name("flag", unknown[0].partition("=")[0], known)
     if unknown and recipe is not None:
         raise ConfigError(

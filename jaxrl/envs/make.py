@@ -69,7 +69,10 @@ def replace_params(params: Any, overrides: Any) -> Any:
     for name, value in overrides.items():
         if name not in param_names(params):
             raise unknown_name("environment parameter", name, param_names(params))
-        parsed[name] = _like(name, getattr(params, name), value)
+        current = getattr(params, name)
+        if type(current) is int and params.__dataclass_fields__[name].type in (float, "float"):
+            current = float(current)
+        parsed[name] = _like(name, current, value)
     return dataclasses.replace(params, **parsed) if parsed else params
 
 

@@ -121,7 +121,7 @@ def trust_region_step(
         trial = Trial(jnp.ones(()), *measure(jnp.ones(())))
     # A rejected step may hold NaNs, which multiplying by zero would keep.
     taken = jax.tree.map(lambda leaf: jnp.where(trial.fraction > 0, trial.fraction * leaf, 0), step)
-    return optax.tree.add(params, taken), {
+    return optax.apply_updates(params, taken), {
         **metrics,
         "kl": trial.kl,
         "improvement": trial.improvement,

@@ -49,11 +49,9 @@ def load_latest(folder: Path) -> dict[str, np.ndarray] | None:
             arrays = checkpointer.restore(path.resolve())
         version = arrays.pop("format_version")
     except Exception as error:
-        earlier = f"checkpoint {numbers[-2]}" if len(numbers) > 1 else "the start"
+        advice = f" Move it away to resume from checkpoint {numbers[-2]}." if len(numbers) > 1 else ""
         cause = str(error).partition("\n")[0][:200]
-        raise ConfigError(
-            f"The checkpoint {path} is truncated or damaged ({cause}). Move it away to resume from {earlier}."
-        ) from error
+        raise ConfigError(f"The checkpoint {path} is truncated or damaged ({cause}).{advice}") from error
     files.check_version({"format_version": version}, FORMAT_VERSION, path)
     return arrays
 

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tomli_w
 
 from jaxrl import files
 from jaxrl.algorithms import ALGORITHMS
 from jaxrl.assembly import PARTS, Algorithm, Recipe
 from jaxrl.errors import ConfigError, unknown_name
-from jaxrl.settings import Rule
 from jaxrl.training.job import Job, RunSettings
 
 TABLES = ("sweep", "env_params", "env_kwargs")
@@ -50,9 +50,10 @@ def find_recipe(name: Any) -> Recipe:
 def build(config: Mapping[str, Any]) -> tuple[Algorithm, dict[str, Any]]:
     """The algorithm that `config` names, and the arguments for `train`."""
     if custom := config.get("custom"):
+        parts = " and ".join(map(str, np.atleast_1d(custom)))
         raise ConfigError(
-            f"This run was built in Python with its own {' and '.join(map(str, custom))}, which a file "
-            "cannot hold. Build the algorithm again, and pass it to jaxrl.train or as algo= to jaxrl.resume."
+            f"This run was built in Python with its own {parts}, which a file cannot hold. Build the "
+            "algorithm again, and pass it to jaxrl.train or as algo= to jaxrl.resume."
         )
     for name in ("algorithm", "env"):
         if name not in config:
@@ -66,7 +67,10 @@ def build(config: Mapping[str, Any]) -> tuple[Algorithm, dict[str, Any]]:
             raise ConfigError(f"{name} must be a table, [{name}], but got {value!r}.")
     options = {name: value for name, value in config.items() if name not in ("algorithm", "custom")}
     arguments = {name: options.pop(name) for name in ("sweep", *RunSettings.rules()) if name in options}
-    options["preset"] = Rule("preset", bool).parse(options.get("preset", True))
+    # The preset's value of a swept setting may not fit the others, so build on the sweep's first.
+    for name, values in config.get("sweep", {}).items():
+        if name in recipe.settings_class.rules() and isinstance(values, list) and values:
+            options[name] = values[0]
     return recipe(**options), arguments
 
 

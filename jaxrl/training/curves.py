@@ -1,6 +1,5 @@
 """Learning curves of a fixed size: metrics are summed on the device into bins of environment steps."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -39,19 +38,13 @@ def record(
     )
 
 
-def bin_width(steps: int, earlier_width: int | None = None) -> int:
-    """Steps per bin. An extended run takes a multiple of its earlier width, so that bins can merge."""
-    unit = earlier_width or 1
-    return unit * math.ceil(steps / (POINTS * unit))
-
-
-def merge_bins(curves: Curves, factor: int) -> Curves:
-    """Host curves, `[members, POINTS, ...]`, with bins `factor` times as wide."""
+def merge_pairs(curves: Curves) -> Curves:
+    """Host curves, `[members, POINTS, ...]`, with bins twice as wide."""
     merged = Curves(np.zeros_like(curves.sums), np.zeros_like(curves.steps))
     for point in range(POINTS):
-        merged.sums[:, point // factor] += curves.sums[:, point]
+        merged.sums[:, point // 2] += curves.sums[:, point]
         used = curves.sums[:, point, 0] > 0
-        merged.steps[used, point // factor] = curves.steps[used, point]
+        merged.steps[used, point // 2] = curves.steps[used, point]
     return merged
 
 

@@ -17,7 +17,6 @@ from jaxrl.settings import Settings, refuse_unused, setting
 
 ENV_PREFIX = "env_params."
 MAX_MEMBERS = 100_000
-MAX_EVALUATIONS = 10_000
 
 
 class RunSettings(Settings):
@@ -67,8 +66,7 @@ class Job:
 
 def plan(algo: Algorithm, run: RunSettings, sweep: Any, decay_steps: int | None = None) -> Job:
     """Cross the sweep with the seeds. `decay_steps` is for schedules that have none of their own."""
-    if not isinstance(algo, Algorithm):
-        raise ConfigError(f"Expected an algorithm, such as jaxrl.ppo('CartPole-v1'), but got {algo!r}.")
+    check_is_algorithm(algo)
     steps = run.steps or algo.default_steps
     decay_steps = decay_steps or steps
     axes = _parse_sweep(algo, {} if sweep is None else sweep)
@@ -102,6 +100,11 @@ def plan(algo: Algorithm, run: RunSettings, sweep: Any, decay_steps: int | None 
         seeds = np.array([members[index].seed for index in indices], np.uint32)
         cohorts.append(Cohort(built, indices, seeds, traced))
     return Job(algo, run, steps, decay_steps, axes, members, cohorts)
+
+
+def check_is_algorithm(algo: Any) -> None:
+    if not isinstance(algo, Algorithm):
+        raise ConfigError(f"Expected an algorithm, such as jaxrl.ppo('CartPole-v1'), but got {algo!r}.")
 
 
 def as_arguments(swept: Mapping[str, Any]) -> dict[str, Any]:
@@ -174,7 +177,7 @@ def _check_budget(algo: Algorithm, steps: int, eval_every: int | None) -> None:
             f"steps is {steps}, but one update can take {algo.steps_per_update}{start}. "
             f"Raise steps to {needed} or more, or make the updates smaller (num_envs, num_steps)."
         )
-    if eval_every is not None:
-        shortest = max(algo.steps_per_update, math.ceil(steps / MAX_EVALUATIONS))
-        if not shortest <= eval_every <= steps:
-            raise ConfigError(f"eval_every must be from {shortest} to {steps}, but got {eval_every}.")
+    if eval_every is not None and eval_every < algo.steps_per_update:
+        raise ConfigError(
+            f"eval_every is {eval_every}, but one update can take {algo.steps_per_update} steps."
+        )

@@ -23,9 +23,10 @@ _CPU_GROUP_BYTES = 2**20
 _CPU_GROUP_LIMIT = 16
 # Arrays of about the largest size that an update holds at once.
 _LIVE_ARRAYS = 12
-# The fewest rows of a gradient step that repay a device's part in the exchange.
-_ROWS_PER_CORE = 512
-_ROWS_PER_ACCELERATOR = 16_384
+# The least work in a gradient step, as rows and as rows times parameters, that repays an exchange.
+_ROWS_PER_DEVICE = 192
+_WORK_PER_CORE = 4_000_000
+_WORK_PER_ACCELERATOR = 1_000_000_000
 _MOST_CORES_PER_RUN = 8
 
 
@@ -64,12 +65,12 @@ class Layout(NamedTuple):
 
 
 def choose_layout(
-    algo: Algorithm, members: int, devices: int | None, largest_array: int, spare_bytes: int
+    algo: Algorithm, members: int, devices: int | None, parameters: int, largest_array: int, spare_bytes: int
 ) -> Layout:
     """Spread the members over the devices, or one large member's rows.
 
-    `devices` is how many to use; by default, as many as help. `largest_array` is the size of one
-    member's largest temporary, and `spare_bytes` the memory left beside the states.
+    `devices` is how many to use; by default, as many as help. `parameters` counts one member's weights,
+    `largest_array` is the size of its largest temporary, and `spare_bytes` the memory left beside the states.
     """
     available = available_devices(devices)
     on_cpu = available[0].platform == "cpu"
@@ -77,7 +78,8 @@ def choose_layout(
     if members == 1 and algo.shared_rows:
         count = len(available)
         if devices is None and not several_hosts:
-            useful = algo.shared_rows // (_ROWS_PER_CORE if on_cpu else _ROWS_PER_ACCELERATOR)
+            work = algo.shared_rows * parameters // (_WORK_PER_CORE if on_cpu else _WORK_PER_ACCELERATOR)
+            useful = min(work, algo.shared_rows // _ROWS_PER_DEVICE)
             count = max(1, min(count, useful, _MOST_CORES_PER_RUN if on_cpu else count))
         return Layout(Mesh(_first(available, count), (shards.AXIS,)), 1, 1)
 

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl.errors import ConfigError
 from jaxrl.training import curves, hosts, run_folder, signals
 from jaxrl.training.population import Population, fit_arrays, name_arrays
 from jaxrl.training.program import Carry
@@ -35,8 +36,8 @@ class Loop:
         self.writes = folder is not None and hosts.is_writer()
         # Every member has gone as far as it can without passing `limit` steps.
         self.limit = 0
-        self.width = curves.bin_width(self.job.steps)
-        self.evaluations = np.empty((0, 2, len(self.job.members)))
+        self.width = -(-self.job.steps // curves.POINTS)
+        self.evaluations: list[np.ndarray] = []
         self._saved_carries = None if checkpoint is None else self._restore(dict(checkpoint))
         self._callbacks: list[Callback] = []
         self._reported = 0
@@ -78,10 +79,14 @@ class Loop:
         """Run chunks, and say whether they reached the budget without being stopped."""
         steps, every = self.job.steps, self.job.run.eval_every
         stride = shortest = max(cohort.algo.steps_per_update for cohort in self.job.cohorts)
+        initial = min(cohort.algo.initial_steps for cohort in self.job.cohorts)
         saved_at = time.perf_counter()
         while self.limit < steps:
+            if self.limit == curves.POINTS * self.width:
+                self._widen_bins()
             next_evaluation = (len(self.evaluations) + 1) * every if every else steps
-            earlier, self.limit = self.limit, min(self.limit + stride, next_evaluation, steps)
+            earlier = max(self.limit, initial)
+            self.limit = min(earlier + stride, next_evaluation, steps, curves.POINTS * self.width)
             began = time.perf_counter()
             self.population.advance(self.limit, self.width)
             now = time.perf_counter()
@@ -102,6 +107,12 @@ class Loop:
                 saved_at = now
         return True
 
+    def _widen_bins(self) -> None:
+        """Make room in the curves of a run that has been extended."""
+        carries = self.population.snapshot(final=False)
+        self.population.start([carry._replace(curves=curves.merge_pairs(carry.curves)) for carry in carries])
+        self.width, self._reported = 2 * self.width, self._reported // 2
+
     def _whole_points(self) -> int:
         """How many of the curves' bins no later update can add to."""
         steps = np.delete(self.population.env_steps(), list(self.population.failures()))
@@ -116,14 +127,14 @@ class Loop:
 
     def _evaluate(self) -> None:
         steps, returns = self.population.env_steps(), self.population.evaluate()
-        self.evaluations = np.concatenate([self.evaluations, [[steps, returns]]])
+        self.evaluations.append(np.stack([steps, returns]))
         self._tell({"env_steps": steps, "evaluation_return": returns})
 
     def _tell(self, point: dict[str, np.ndarray]) -> None:
         try:
             for callback in self._callbacks:
                 callback(point)
-        except Exception as error:
+        except BaseException as error:
             self._stops.append(error)
             self._callbacks = []
 
@@ -137,8 +148,9 @@ class Loop:
         # If nothing needs them now, replay buffers stay on the devices until `Run.state` is read.
         stores = self.folder is not None or jax.process_count() > 1
         carries, columns = population.snapshot(final=status != "running", stores=stores), population.curves()
+        evaluations = np.reshape(self.evaluations, (-1, 2, len(job.members)))
         members = current_members(
-            self.summary["members"], population, columns["episode_return"], self.evaluations, returns
+            self.summary["members"], population, columns["episode_return"], evaluations, returns
         )
         policies = population.policies(carries)
         run = Run(
@@ -154,7 +166,7 @@ class Loop:
             position = {
                 "limit": np.array(self.limit),
                 "width": np.array(self.width),
-                "evaluations": self.evaluations,
+                "evaluations": evaluations,
             }
             arrays = name_arrays(carries) | position
             self._saving = self._saver.submit(run_folder.write_run, self.folder, run, policies, arrays)
@@ -170,10 +182,11 @@ class Loop:
                 saving.result()
 
     def _restore(self, arrays: dict[str, np.ndarray]) -> list[Carry]:
-        self.limit, earlier_width = int(arrays.pop("limit")), int(arrays.pop("width"))
-        self.evaluations = arrays.pop("evaluations", self.evaluations)
-        self.width = curves.bin_width(self.job.steps, earlier_width)
-        return [
-            carry._replace(curves=curves.merge_bins(carry.curves, self.width // earlier_width))
-            for carry in fit_arrays(self.job, arrays)
-        ]
+        self.limit, self.width = min(int(arrays.pop("limit")), self.job.steps), int(arrays.pop("width"))
+        self.evaluations = list(arrays.pop("evaluations", ()))
+        carries = fit_arrays(self.job, arrays)
+        if (taken := max(carry.state.env_steps.total().max() for carry in carries)) > self.job.steps:
+            raise ConfigError(
+                f"steps is the new total, {self.job.steps}, but the run has already taken {taken}."
+            )
+        return carries

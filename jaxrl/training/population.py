@@ -28,7 +28,9 @@ class Population:
         self._check_fits(max(traced.largest_array for traced in self.blueprints))
         spare = self._capacity - self._state_bytes
         self.layouts = [
-            choose_layout(cohort.algo, len(cohort.indices), devices, traced.largest_array, spare)
+            choose_layout(
+                cohort.algo, len(cohort.indices), devices, traced.parameters, traced.largest_array, spare
+            )
             for cohort, traced in self._cohorts()
         ]
         self._programs: list[Program] = []

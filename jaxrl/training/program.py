@@ -85,6 +85,7 @@ class Blueprint:
         stored = [node for node in jax.tree.leaves(self.state, _is_storage) if _is_storage(node)]
         shapes = {leaf.shape for leaf in jax.tree.leaves(stored)}
         self.largest_array = memory.largest_array(update.jaxpr.jaxpr, shapes)
+        self.parameters = sum(leaf.size for leaf in jax.tree.leaves(self.state.params))
         self.carry = jax.eval_shape(self._start, *self._inputs)
 
     def with_keys(self, state: State) -> State:

@@ -80,8 +80,10 @@ class Run:
     def table(self) -> pd.DataFrame:
         """One row per member: its seed, swept settings, steps and return."""
         swept = self.summary["config"].get("sweep", {})
-        rows = [{"seed": m["seed"], **{name: m["settings"][name] for name in swept}} for m in self.members]
-        table = pd.DataFrame(rows).map(lambda value: tuple(value) if isinstance(value, list) else value)
+        rows = [
+            {"seed": m["seed"], **{name: _label(m["settings"][name]) for name in swept}} for m in self.members
+        ]
+        table = pd.DataFrame(rows)
         return table.assign(env_steps=self.env_steps, **{"return": self.returns}).rename_axis("member")
 
     def policy(self, member: int | None = None) -> Policy:
@@ -92,6 +94,11 @@ class Run:
             raise ConfigError(f"member must be from 0 to {count - 1}, but got {member!r}.")
         cohort, row = self.members[operator.index(member)]["slot"]
         return jax.tree.map(lambda leaf: jnp.asarray(leaf[row]), self._policies(cohort))
+
+
+def _label(value: Any) -> Any:
+    """A swept value that `groupby` neither refuses nor drops."""
+    return tuple(value) if isinstance(value, list) else "none" if value is None else value
 
 
 def curves_table(columns: dict[str, np.ndarray], seeds: list[int]) -> pd.DataFrame:

@@ -19,7 +19,7 @@ from jaxrl.errors import ConfigError
 from jaxrl.networks.policy import Policy
 from jaxrl.networks.policy_file import read_policies
 from jaxrl.training import checkpoints, config
-from jaxrl.training.job import Job, RunSettings, plan
+from jaxrl.training.job import Job, RunSettings, check_is_algorithm, plan
 from jaxrl.training.population import blueprint_of, fit_arrays
 from jaxrl.training.program import Carry
 from jaxrl.training.run import Run
@@ -108,8 +108,10 @@ def load(path: files.PathLike, *, algo: Algorithm | None = None, network: nn.Mod
     If it was built from your own parts, `network` gives its policies, and `algo` those and its state.
     Without `algo`, the state of such a run is a dict of named arrays.
     """
-    folder = Path(path).absolute()
+    folder = Path(path).expanduser().absolute()
     summary = read_summary(folder)
+    if algo is not None:
+        check_is_algorithm(algo)
 
     def curves() -> pd.DataFrame:
         with files.reading(folder / "curves.csv", "table of curves"):

@@ -59,8 +59,11 @@ def train(
         eval_every=eval_every,
         checkpoint_seconds=checkpoint_seconds,
     )
-    population, summary = _prepare(plan(algo, settings, sweep), devices, callback)
-    folder = None if out is None else Path(out).absolute()
+    job = plan(algo, settings, sweep)
+    if (settings.eval_every or 0) > job.steps:
+        raise ConfigError(f"eval_every ({settings.eval_every}) must be at most steps ({job.steps}).")
+    population, summary = _prepare(job, devices, callback)
+    folder = None if out is None else Path(out).expanduser().absolute()
     with contextlib.ExitStack() as stack:
         with hosts.failing_together():
             if folder and hosts.is_writer():
@@ -78,11 +81,11 @@ def resume(
     devices: int | None = None,
     callback: Callback | None = None,
 ) -> Run:
-    """Continue a saved run from its last checkpoint, to its own budget or to a larger `steps`.
+    """Continue a saved run from its last checkpoint, to its own budget or to a new total of `steps`.
 
     A run that was built from your own parts needs the same `algo` again.
     """
-    folder = Path(path).absolute()
+    folder = Path(path).expanduser().absolute()
     with contextlib.ExitStack() as stack:
         with hosts.failing_together():
             run_folder.read_summary(folder)
@@ -92,10 +95,6 @@ def resume(
             saved = run_folder.read_summary(folder)
         budget = saved["config"]["steps"]
         steps = RunSettings().replace(steps=steps).steps or budget
-        if steps < budget:
-            raise ConfigError(
-                f"steps is the new total, so it must be at least the run's {budget}; got {steps}."
-            )
         if steps == budget and saved["status"] in ("finished", "failed"):
             return _checked(run_folder.load(folder, algo=algo))
 
@@ -105,7 +104,13 @@ def resume(
         summary["train_seconds"] = saved["train_seconds"]
         summary["members"] = [member | {"return": None} for member in saved["members"]]
         with hosts.failing_together():
-            loop = Loop(population, summary, folder, checkpoints.load_latest(folder / "checkpoints"))
+            checkpoint = checkpoints.load_latest(folder / "checkpoints")
+            if checkpoint is None and any(member["env_steps"] for member in saved["members"]):
+                raise ConfigError(
+                    f"{folder} has results but no checkpoint to continue from. To train it again in a new "
+                    f"folder: jaxrl train --config {folder / 'settings.toml'}"
+                )
+            loop = Loop(population, summary, folder, checkpoint)
             _check_is_same(config.describe(job), saved["config"])
             if hosts.is_writer():
                 run_folder.write_start(folder, summary)

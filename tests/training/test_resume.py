@@ -1,6 +1,8 @@
 import json
 import os
+import shutil
 import signal
+import sys
 
 import numpy as np
 import pandas as pd
@@ -9,6 +11,7 @@ import pytest
 import jaxrl
 from jaxrl.algorithms import ALGORITHMS
 from jaxrl.training import checkpoints, loop, run_folder
+from jaxrl.training.config import build
 from tests.training.common import SMALL, assert_identical, small_ppo, train
 
 REPLAY = {"buffer_size": 64, "batch_size": 8, "learning_starts": 16, "num_steps": 8, "gradient_steps": 2}
@@ -62,8 +65,8 @@ def test_stop_save_load_and_continue_equals_an_unbroken_run(name, tmp_path):
 
 def test_a_run_extends_from_its_files_alone_and_keeps_its_schedule(tmp_path):
     train(steps=6400, out=tmp_path, eval_every=3200)
-    extended = jaxrl.resume(tmp_path, steps=19_200, progress=False)
-    unbroken = train(small_ppo().rebuild(decay_steps=6400), 19_200, eval_every=3200)
+    extended = jaxrl.resume(tmp_path, steps=25_600, progress=False)
+    unbroken = train(small_ppo().rebuild(decay_steps=6400), 25_600, eval_every=3200)
     assert_identical(extended.state, unbroken.state)
     pd.testing.assert_frame_equal(extended.curves, unbroken.curves, rtol=1e-5)
     pd.testing.assert_frame_equal(extended.evaluations, unbroken.evaluations)
@@ -77,8 +80,8 @@ def test_resuming_a_finished_run_does_nothing(tmp_path):
 
     before = stamps()
     assert jaxrl.resume(tmp_path).returns.tolist() == run.returns.tolist()
-    with pytest.raises(jaxrl.ConfigError, match="at least the run's 320"):
-        jaxrl.resume(tmp_path, steps=100)
+    with pytest.raises(jaxrl.ConfigError, match="already taken 320"):
+        jaxrl.resume(tmp_path, steps=100, algo=small_ppo())
     assert stamps() == before
 
 
@@ -93,8 +96,8 @@ def test_sigterm_and_a_broken_callback_save_the_run_first(tmp_path):
     with pytest.raises(SystemExit, match="143"):
         train(out=tmp_path, callback=send_at(96, signal.SIGTERM))
     assert jaxrl.load(tmp_path).env_steps.tolist() == [96]
-    with pytest.raises(ZeroDivisionError):
-        jaxrl.resume(tmp_path, algo=small_ppo(), progress=False, callback=lambda point: 1 / 0)
+    with pytest.raises(SystemExit, match="tracker"):
+        jaxrl.resume(tmp_path, algo=small_ppo(), progress=False, callback=lambda point: sys.exit("tracker"))
     run = jaxrl.load(tmp_path)
     assert run.env_steps.tolist() == [128] and np.isnan(run.returns).all()
     assert run.policy()(np.zeros(4)) in (0, 1)
@@ -149,3 +152,26 @@ def test_a_folder_is_never_overwritten_or_shared(tmp_path):
     with pytest.raises(jaxrl.ConfigError, match="Cannot write"):
         train(out=tmp_path / "summary.json")
     assert json.loads((tmp_path / "summary.json").read_text())["status"] == "finished"
+
+
+def test_a_mistyped_extension_can_be_taken_back(tmp_path):
+    train(out=tmp_path, eval_every=160)
+    with pytest.raises(KeyboardInterrupt):
+        jaxrl.resume(tmp_path, 10**10, algo=small_ppo(), progress=False, callback=send_at(350))
+    run = jaxrl.resume(tmp_path, 640, algo=small_ppo(), progress=False)
+    assert run.summary["status"] == "finished" and run.curves["env_steps"].tolist() == list(
+        range(32, 641, 32)
+    )
+
+
+def test_results_are_not_overwritten_once_their_checkpoints_are_gone(tmp_path):
+    run = train(out=tmp_path)
+    shutil.rmtree(tmp_path / "checkpoints")
+    with pytest.raises(jaxrl.ConfigError, match="no checkpoint"):
+        jaxrl.resume(tmp_path, 640, algo=small_ppo())
+    assert jaxrl.load(tmp_path).returns == run.returns
+
+
+def test_a_sweep_is_rebuilt_even_if_the_default_of_its_setting_would_not_fit():
+    config = {"algorithm": "ppo", "env": "CartPole-v1", "num_minibatches": 3, "sweep": {"num_envs": [6, 12]}}
+    assert build(config)[0].settings["num_envs"] == 6

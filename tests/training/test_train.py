@@ -4,12 +4,14 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
+from flax import struct
 
 import jaxrl
 from jaxrl.training import curves, loop, memory, program
 from jaxrl.training.job import RunSettings, plan
 from jaxrl.training.layout import available_devices
-from tests.toys import Clock, assert_close
+from jaxrl.training.population import Population
+from tests.toys import Clock, ClockParams, assert_close, types_of
 from tests.training.common import SMALL, Fuse, assert_identical, leaves, member, small_ppo, train
 
 
@@ -136,7 +138,9 @@ def test_a_population_that_lacks_working_memory_runs_in_groups(monkeypatch):
         ({"steps": 100.5}, "whole number"),
         ({"seeds": 0}, "seeds must be at least 1"),
         ({"seed": 2**40}, "seed must be"),
-        ({"eval_every": 5}, "eval_every must be from 32"),
+        ({"eval_every": 5}, "eval_every is 5, but one update can take 32"),
+        ({"eval_every": 500}, "at most steps"),
+        ({"seed": jax.random.key(0)}, "not a JAX key"),
         ({"devices": 10_000}, "devices must be"),
         ({"callback": 3}, "callback must be a function"),
         ({"sweep": {"learning_rat": [1]}}, "Did you mean 'learning_rate'"),
@@ -193,3 +197,27 @@ def test_an_environment_with_array_constants_trains_on_all_cores():
         "SpaceInvaders-MinAtar", num_envs=16, num_steps=4, hidden_sizes=(128,), activation="relu"
     )
     assert train(algo, 64, devices=min(2, len(available_devices()))).env_steps.tolist() == [64]
+
+
+def test_the_first_chunk_after_a_long_random_fill_is_short(monkeypatch):
+    limits, real = [], Population.advance
+    monkeypatch.setattr(Population, "advance", lambda *args: limits.append(args[1]) or real(*args))
+    train(jaxrl.dqn(Clock(), learning_starts=6000, hidden_sizes=(4,), num_steps=4), 6040)
+    assert limits[0] == 6004
+
+
+def test_a_float_parameter_with_a_whole_default_takes_fractions():
+    @struct.dataclass
+    class Params(ClockParams):
+        offset: float = 1
+
+    job = plan(jaxrl.a2c(Clock()).rebuild(env_params=Params()), RunSettings(), {"offset": [0.5, 1.5]})
+    assert job.cohorts[0].traced["env_params.offset"].tolist() == [0.5, 1.5]
+
+
+@pytest.mark.parametrize("name", ["ppo", "trpo"])
+def test_states_keep_their_types_in_64_bit_mode(name):
+    with jax.enable_x64():
+        algo = getattr(jaxrl, name)("CartPole-v1", **SMALL)
+        state = jax.eval_shape(algo.init, jax.random.key(0))
+        assert types_of(jax.eval_shape(algo.update, state)[0]) == types_of(state)
