@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl import learners
 from jaxrl.assembly import algorithm
 from jaxrl.collectors.base import Collector
 from jaxrl.collectors.replay import ReplaySettings, replay
@@ -12,17 +13,9 @@ from jaxrl.collectors.rollout import RolloutSettings, rollout
 from jaxrl.envs.adapter import Env
 from jaxrl.errors import ConfigError
 from jaxrl.learners.base import Learner
-from jaxrl.learners.dqn import DQNSettings
-from jaxrl.learners.dqn import dqn as dqn_learner
-from jaxrl.learners.pqn import PQNSettings
-from jaxrl.learners.pqn import pqn as pqn_learner
-from jaxrl.learners.sac import SACSettings
-from jaxrl.learners.sac import sac as sac_learner
-from jaxrl.learners.td3 import DDPGSettings, TD3Settings
-from jaxrl.learners.td3 import td3 as td3_learner
 
 
-class DDPG(DDPGSettings, ReplaySettings):
+class DDPG(learners.DDPGSettings, ReplaySettings):
     def check(self) -> None:
         self.check_cycles(self.gradient_steps)
 
@@ -31,10 +24,10 @@ class DDPG(DDPGSettings, ReplaySettings):
 def ddpg(env: Env, settings: DDPG, **parts: Any) -> tuple[Collector, Learner]:
     """Deep deterministic policy gradient, for bounded continuous actions."""
     _check_bounded(env)
-    return replay(env, settings), td3_learner(env.observation_space, env.action_space, settings, **parts)
+    return replay(env, settings), learners.td3(env.observation_space, env.action_space, settings, **parts)
 
 
-class TD3(TD3Settings, ReplaySettings):
+class TD3(learners.TD3Settings, ReplaySettings):
     num_steps: int = 2
     gradient_steps: int = 2
 
@@ -46,10 +39,10 @@ class TD3(TD3Settings, ReplaySettings):
 def td3(env: Env, settings: TD3, **parts: Any) -> tuple[Collector, Learner]:
     """Twin delayed DDPG, for bounded continuous actions."""
     _check_bounded(env)
-    return replay(env, settings), td3_learner(env.observation_space, env.action_space, settings, **parts)
+    return replay(env, settings), learners.td3(env.observation_space, env.action_space, settings, **parts)
 
 
-class SAC(SACSettings, ReplaySettings):
+class SAC(learners.SACSettings, ReplaySettings):
     pass
 
 
@@ -57,10 +50,10 @@ class SAC(SACSettings, ReplaySettings):
 def sac(env: Env, settings: SAC, **parts: Any) -> tuple[Collector, Learner]:
     """Soft actor-critic, for bounded continuous actions."""
     _check_bounded(env)
-    return replay(env, settings), sac_learner(env.observation_space, env.action_space, settings, **parts)
+    return replay(env, settings), learners.sac(env.observation_space, env.action_space, settings, **parts)
 
 
-class DQN(DQNSettings, ReplaySettings):
+class DQN(learners.DQNSettings, ReplaySettings):
     num_steps: int = 4
     batch_size: int = 64
 
@@ -68,10 +61,10 @@ class DQN(DQNSettings, ReplaySettings):
 @algorithm(DQN)
 def dqn(env: Env, settings: DQN, **parts: Any) -> tuple[Collector, Learner]:
     """Double deep Q-learning, for discrete actions."""
-    return replay(env, settings), dqn_learner(env.observation_space, env.action_space, settings, **parts)
+    return replay(env, settings), learners.dqn(env.observation_space, env.action_space, settings, **parts)
 
 
-class PQN(PQNSettings, RolloutSettings):
+class PQN(learners.PQNSettings, RolloutSettings):
     num_steps: int = 32
 
     def check(self) -> None:
@@ -81,14 +74,15 @@ class PQN(PQNSettings, RolloutSettings):
 @algorithm(PQN)
 def pqn(env: Env, settings: PQN, **parts: Any) -> tuple[Collector, Learner]:
     """Q(lambda) on parallel environments with no replay, for discrete actions."""
-    return rollout(env, settings), pqn_learner(env.observation_space, env.action_space, settings, **parts)
+    return rollout(env, settings), learners.pqn(env.observation_space, env.action_space, settings, **parts)
 
 
 def _check_bounded(env: Env) -> None:
     """An actor that ends in tanh could reach only -1 to 1 of an unbounded action."""
     with jax.ensure_compile_time_eval():
         bounds = env.bounds()
-    if bounds is not None and not isinstance(bounds.low, jax.core.Tracer) and np.abs(bounds).max() >= 1e30:
+    is_known = not any(isinstance(side, jax.core.Tracer) for side in bounds or ())
+    if bounds and is_known and np.abs(bounds).max() >= 1e30:
         raise ConfigError(
             f"This algorithm needs finite action bounds, but {env.name} has {bounds.low} to {bounds.high}. "
             "Bound its action space, or use ppo, trpo, a2c or cem."

@@ -1,5 +1,6 @@
 """Experience replay: a ring of transitions on the device, written in place and sampled by index."""
 
+import dataclasses
 import math
 from typing import Any, NamedTuple
 
@@ -140,7 +141,7 @@ def replay(env: Env, settings: ReplaySettings) -> Collector:
         examples = encoded_example(env.observation_space), action_example(env.action_space)
         filled = state._replace(store=empty_buffer(settings.buffer_size, *examples), noise_memory=None)
         if fill_steps:
-            uniform = policy.replace(network=UniformActor(env.action_space), params={})  # type: ignore[attr-defined]
+            uniform = dataclasses.replace(policy, network=UniformActor(env.action_space), params={})
             filled, _ = gather(filled, uniform, fill_steps, settings.gamma)
         return filled._replace(noise_memory=state.noise_memory)
 

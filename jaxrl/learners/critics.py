@@ -13,7 +13,8 @@ from jaxrl.collectors.replay import Transitions
 from jaxrl.envs.spaces import Space, action_example, as_input, encoded_example
 from jaxrl.learners.base import LearnerState
 from jaxrl.learners.optimizers import Optimizer
-from jaxrl.learners.targets import TargetLoss, TargetSample, TargetSettings, bootstrap, improve
+from jaxrl.learners.parts import improve
+from jaxrl.learners.targets import TargetLoss, TargetSample, TargetSettings, bootstrap
 from jaxrl.networks.actor_critic import make_q_critic
 from jaxrl.settings import setting
 
@@ -48,15 +49,18 @@ class ActorAndCritics:
 
     def values(self, params: Any, observation: Array, action: Array) -> Array:
         """Each critic's Q(observation, action)."""
+        count = len(jax.tree.leaves(params)[0])
+        # With a copy of the inputs each, every layer is one batched product and nothing is transposed.
         inputs = as_input(self.observation_space, observation), action
-        return jax.vmap(lambda params: self.critic.apply(params, *inputs))(params)
+        values: Any = jax.vmap(self.critic.apply)(params, *(jax.lax.broadcast(x, (count,)) for x in inputs))
+        return values
 
     def fit_critics(
         self,
         descent: Optimizer,
         loss: TargetLoss,
         state: LearnerState,
-        next_action: Callable[[Array, Array], tuple[Array, Array]],
+        next_action: Callable[[Array, Array], tuple[Array, Array | float]],
         minibatch: Transitions,
         noise: Array,
     ) -> tuple[LearnerState, Metrics]:
@@ -73,9 +77,7 @@ class ActorAndCritics:
             sample = TargetSample(row.observation, row.action, target)
             distribution = self.policy(state.params["actor"], row.observation)
             values = self.values(params, row.observation, row.action)
-            losses, metrics = jax.vmap(lambda value: loss(distribution, value, sample, state.settings))(
-                values
-            )
+            losses, metrics = jax.vmap(lambda q: loss(distribution, q, sample, state.settings))(values)
             return losses.sum(), jax.tree.map(jnp.mean, metrics)
 
         return improve(descent, state, "critic", critic_loss, (minibatch, noise))

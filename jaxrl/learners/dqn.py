@@ -10,18 +10,9 @@ from jaxrl.collectors.base import Metrics
 from jaxrl.collectors.replay import Transitions
 from jaxrl.learners.base import Learner, LearnerState
 from jaxrl.learners.optimizers import Optimizer, OptimizerLike, layerwise_adam
+from jaxrl.learners.parts import follow, improve, repeat, start_parts
 from jaxrl.learners.q_learning import QFunction, QSettings, value_of
-from jaxrl.learners.targets import (
-    TargetLoss,
-    TargetSample,
-    bootstrap,
-    check_transitions,
-    follow,
-    improve,
-    repeat,
-    start_parts,
-    td_loss,
-)
+from jaxrl.learners.targets import TargetLoss, TargetSample, bootstrap, check_transitions, td_loss
 from jaxrl.settings import setting
 
 
@@ -44,8 +35,9 @@ def dqn(
     **changes: Any,
 ) -> Learner:
     """A learner on `Transitions`. `network` gives a `distrax.Greedy` over the action values."""
-    settings = (settings or DQNSettings()).replace(**changes)
-    q, descent = QFunction(observation_space, action_space, settings, network), Optimizer(optimizer)
+    settings = settings or DQNSettings()
+    settings = settings.replace(**(vars(settings) | changes))
+    q, descent = QFunction(observation_space, action_space, settings, network, loss), Optimizer(optimizer)
 
     def init(key: Array, settings: DQNSettings) -> tuple[Any, Any]:
         params, optimizer_state = start_parts(descent, {"q": q.init(key)}, settings, targets=("q",))
@@ -60,7 +52,7 @@ def dqn(
             if settings.double:
                 next_value = value_of(q.values(online, row.next_observation).argmax(), next_values)
             sample = TargetSample(row.observation, row.action, bootstrap(row, next_value, settings.gamma))
-            return q.error(loss, params, sample, settings)
+            return q.error(params, sample, settings)
 
         state, metrics = improve(descent, state, "q", q_loss, minibatch)
         age = (state.optimizer_state["target_age"] + 1) % settings.target_period

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from jaxrl.collectors.base import Metrics
 from jaxrl.errors import ConfigError
 from jaxrl.settings import Settings, setting
 
-OptimizerLike = optax.GradientTransformation | Callable[[Array], optax.GradientTransformation]
+OptimizerLike: TypeAlias = optax.GradientTransformation | Callable[[Array], optax.GradientTransformation]
 
 
 class OptimizerSettings(Settings):
@@ -38,6 +38,7 @@ class Flat(NamedTuple):
         return self.at_rate(learning_rate)
 
 
+# For networks of 256x256, where a flat vector costs a CPU more in copies than it saves in kernels.
 layerwise_adam = functools.partial(optax.adam, eps=1e-5)
 adam = Flat(layerwise_adam)
 rmsprop = Flat(functools.partial(optax.rmsprop, decay=0.99, eps=1e-5, eps_in_sqrt=False))
@@ -53,7 +54,7 @@ class Optimizer:
             self._at_rate = lambda rate: optimizer
             reason = "with a finished optimizer=; pass a function of the rate, such as optax.adam"
             self.unused = dict.fromkeys(("learning_rate", "decay_steps", "final_rate_fraction"), reason)
-        elif not (callable(optimizer) and isinstance(optimizer(1e-3), optax.GradientTransformation)):
+        elif not _makes_a_transformation(optimizer):
             raise ConfigError(
                 "optimizer= must be an Optax transformation or a function from the learning rate "
                 f"to one, but got {optimizer!r}."
@@ -112,7 +113,19 @@ class Optimizer:
         return optax.apply_updates(packed, updates), state
 
     def _pack(self, tree: Any) -> tuple[Any, Callable[[Any], Any]]:
-        return ravel_pytree(tree) if isinstance(self._at_rate, Flat) else (tree, lambda tree: tree)
+        if not isinstance(self._at_rate, Flat):
+            return tree, lambda tree: tree
+        # XLA splits a long vector between cores, and vectorises only if the parts come out equal.
+        size = sum(jnp.size(leaf) for leaf in jax.tree.leaves(tree))
+        flat, unravel = ravel_pytree((tree, jnp.zeros(-size % 3840 if size > 2**14 else 0, jnp.float32)))
+        return flat, lambda flat: unravel(flat)[0]
+
+
+def _makes_a_transformation(function: Any) -> bool:
+    try:
+        return isinstance(function(1e-3), optax.GradientTransformation)
+    except TypeError:
+        return False
 
 
 def clip_norm(gradient: Any, limit: float | None) -> Any:

@@ -1,4 +1,4 @@
-"""Parallelised Q-network (Gallici et al. 2024): Q(lambda) with layer norm, and no replay or target network."""
+"""Parallelised Q-network (Gallici et al. 2024): Q(lambda) with layer norm, and no replay or target."""
 
 from typing import Any
 
@@ -55,8 +55,9 @@ def pqn(
     **changes: Any,
 ) -> Learner:
     """A learner on `Rollout` batches. `network` gives a `distrax.Greedy` over the action values."""
-    settings = (settings or PQNSettings()).replace(**changes)
-    q, descent = QFunction(observation_space, action_space, settings, network), Optimizer(optimizer)
+    settings = settings or PQNSettings()
+    settings = settings.replace(**(vars(settings) | changes))
+    q, descent = QFunction(observation_space, action_space, settings, network, loss), Optimizer(optimizer)
 
     def init(key: Array, settings: PQNSettings) -> tuple[Any, Any]:
         params = q.init(key)
@@ -76,7 +77,7 @@ def pqn(
         samples = TargetSample(rows.observation, rows.action, targets.ravel())
 
         def q_loss(params: Any, index: Array) -> tuple[Array, Metrics]:
-            return q.error(loss, params, ops.take_rows(samples, index), settings)
+            return q.error(params, ops.take_rows(samples, index), settings)
 
         key, shuffle_key = jax.random.split(state.key)
         indices = ops.minibatch_indices(
@@ -88,4 +89,4 @@ def pqn(
         metrics["q_loss"] = metrics.pop("loss")
         return LearnerState({"q": params}, optimizer_state, settings, key, state.steps.add(size)), metrics
 
-    return q.learner(init, update, descent, settings, changes)
+    return q.learner(init, update, descent, settings, changes)._replace(minibatches=settings.num_minibatches)

@@ -11,7 +11,7 @@ from jaxrl.collectors.base import Metrics
 from jaxrl.envs.spaces import as_input, as_space
 from jaxrl.learners.base import Learner, LearnerState, Update, make_learner
 from jaxrl.learners.optimizers import Optimizer
-from jaxrl.learners.targets import TargetLoss, TargetSample, TargetSettings, check_actions
+from jaxrl.learners.targets import TargetLoss, TargetSample, TargetSettings, check_actions, check_loss
 from jaxrl.networks.actor_critic import Actor, check_network, init_params, make_torso, unused_network_settings
 from jaxrl.networks.explorers import EpsilonExplorer, explorer_params
 from jaxrl.networks.heads import QHead
@@ -40,18 +40,24 @@ class QFunction:
     """A network that gives a `distrax.Greedy`, whose preferences are the values of the actions."""
 
     def __init__(
-        self, observation_space: Any, action_space: Any, settings: QSettings, network: nn.Module | None
+        self,
+        observation_space: Any,
+        action_space: Any,
+        settings: QSettings,
+        network: nn.Module | None,
+        loss: TargetLoss,
     ):
         self.observation_space, self.action_space = as_space(observation_space), as_space(action_space)
         check_actions(self.action_space, continuous=False)
         self.unused = unused_network_settings(settings, self.action_space, network)
         if network is None:
-            network = Actor(make_torso(self.observation_space, settings), QHead(self.action_space.n))
+            network = Actor(make_torso(self.observation_space, settings), QHead(action_space.n))
         else:
             check_network(
                 network, self.observation_space, self.action_space, with_value=False, kind=distrax.Greedy
             )
-        self.network = network
+        check_loss(loss, network, self.observation_space, self.action_space, settings)
+        self.network, self.loss = network, loss
 
     def init(self, key: Array) -> Any:
         return init_params(self.network, key, self.observation_space)
@@ -63,11 +69,9 @@ class QFunction:
         """Q(observation, a) for every a, for one stored observation."""
         return self.greedy(params, observation).preferences
 
-    def error(
-        self, loss: TargetLoss, params: Any, sample: TargetSample, settings: QSettings
-    ) -> tuple[Array, Metrics]:
+    def error(self, params: Any, sample: TargetSample, settings: QSettings) -> tuple[Array, Metrics]:
         distribution = self.greedy(params, sample.observation)
-        return loss(distribution, value_of(sample.action, distribution.preferences), sample, settings)
+        return self.loss(distribution, value_of(sample.action, distribution.preferences), sample, settings)
 
     def learner(
         self, init: Any, update: Update, descent: Optimizer, settings: QSettings, given: dict[str, Any]

@@ -10,19 +10,12 @@ from jax import Array
 from jaxrl.collectors.base import Metrics
 from jaxrl.collectors.replay import Transitions
 from jaxrl.envs.spaces import as_space
+from jaxrl.errors import ConfigError
 from jaxrl.learners.base import Learner, LearnerState, make_learner
 from jaxrl.learners.critics import ActorAndCritics, CriticSettings
 from jaxrl.learners.optimizers import Optimizer, OptimizerLike, layerwise_adam
-from jaxrl.learners.targets import (
-    TargetLoss,
-    check_actions,
-    check_transitions,
-    follow,
-    improve,
-    repeat,
-    start_parts,
-    td_loss,
-)
+from jaxrl.learners.parts import follow, improve, repeat, start_parts, take_step
+from jaxrl.learners.targets import TargetLoss, check_actions, check_loss, check_transitions, td_loss
 from jaxrl.networks.actor_critic import (
     Actor,
     ActorSettings,
@@ -63,13 +56,16 @@ def sac(
     **changes: Any,
 ) -> Learner:
     """A learner on `Transitions`. `network` replaces the actor, and gives a `SquashedGaussian`."""
-    settings = (settings or SACSettings()).replace(**changes)
+    settings = settings or SACSettings()
+    settings = settings.replace(**(vars(settings) | changes))
     observation_space, action_space = as_space(observation_space), as_space(action_space)
     check_actions(action_space, continuous=True)
     descent = Optimizer(optimizer)
     unused = unused_network_settings(settings, action_space, None) | descent.unused
     if not settings.learn_entropy_coefficient:
         unused["target_entropy"] = "unless learn_entropy_coefficient=True"
+    elif isinstance(settings.entropy_coefficient, float) and settings.entropy_coefficient == 0:
+        raise ConfigError("A learned entropy_coefficient stays 0. Set learn_entropy_coefficient=False too.")
     if network is None:
         head = SquashedHead(make_head(action_space, settings, ConditionalGaussianHead))
         network = Actor(make_torso(observation_space, settings), head)
@@ -77,6 +73,7 @@ def sac(
         check_network(network, observation_space, action_space, with_value=False, kind=SquashedGaussian)
         # The other network settings still shape the critics.
         unused |= dict.fromkeys(("initial_log_std", "gsde", "gsde_period"), "with your own network=")
+    check_loss(loss, network, observation_space, action_space, settings)
     networks = ActorAndCritics(network, observation_space, action_space, settings)
 
     def init(key: Array, settings: SACSettings) -> tuple[Any, Any]:
@@ -100,15 +97,11 @@ def sac(
             action, log_prob = networks.policy(params, row[0]).reparameterize(row[1])
             return alpha * log_prob - networks.values(critics, row[0], action).min(), {"entropy": -log_prob}
 
-        def temperature_loss(log_ratio: Array, entropy: Array) -> tuple[Array, Metrics]:
-            target = -action_space.size if settings.target_entropy is None else settings.target_entropy
-            return log_ratio * (entropy - target), {}
-
         state, actor_metrics = improve(descent, state, "actor", actor_loss, (minibatch.observation, noise))
         if settings.learn_entropy_coefficient:
-            state, _ = improve(
-                descent, state, "temperature", temperature_loss, actor_metrics["entropy"][None]
-            )
+            # The gradient of log(alpha) * (entropy - target).
+            target = -action_space.size if settings.target_entropy is None else settings.target_entropy
+            state = take_step(descent, state, "temperature", actor_metrics["entropy"] - target)
         return follow(state, "critic", settings.tau), metrics | actor_metrics | {"entropy_coefficient": alpha}
 
     def update(state: LearnerState, batch: Transitions) -> tuple[LearnerState, Metrics]:

@@ -5,19 +5,18 @@ from typing import Any, NamedTuple
 
 import chex
 import distrax
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxrl import ops
 from jaxrl.collectors.base import Metrics
 from jaxrl.collectors.replay import Transitions
-from jaxrl.envs.spaces import Box, Space, action_example, encoded_example
+from jaxrl.envs.spaces import Box, Space, action_example, as_input, encoded_example
 from jaxrl.errors import ConfigError
-from jaxrl.learners.base import LearnerState
-from jaxrl.learners.optimizers import Optimizer, OptimizerSettings
-from jaxrl.networks.actor_critic import TorsoSettings
+from jaxrl.learners.optimizers import OptimizerSettings
+from jaxrl.networks.actor_critic import TorsoSettings, init_params
 from jaxrl.networks.torsos import Activation
 from jaxrl.settings import setting
 
@@ -71,6 +70,30 @@ def check_transitions(batch: Transitions, observation_space: Space, action_space
             raise ConfigError(f"batch.{name} must have shape {wanted}, but has {jnp.shape(field)}.")
 
 
+def check_loss(
+    loss: TargetLoss, network: nn.Module, observation_space: Space, action_space: Space, settings: Any
+) -> None:
+    """Raise a `ConfigError` unless a user's `loss` gives a scalar and scalar metrics."""
+
+    def check(observation: Array, action: Array) -> None:
+        params = init_params(network, jax.random.key(0), observation_space)
+        distribution: Any = network.apply(params, as_input(observation_space, observation))
+        value = jnp.zeros(())
+        total, metrics = loss(
+            distribution, value, TargetSample(observation, action, value), settings.traced()
+        )
+        chex.assert_rank([total, *metrics.values()], 0)
+
+    try:
+        if loss is not td_loss:
+            jax.eval_shape(check, encoded_example(observation_space), action_example(action_space))
+    except Exception as error:
+        raise ConfigError(
+            "The loss must map (distribution, Q-value, TargetSample, settings) for one sample to a scalar "
+            f"and a dict of scalars. It gave {type(error).__name__}: {error}"
+        ) from error
+
+
 def check_actions(action_space: Space, *, continuous: bool) -> None:
     """Raise a `ConfigError`, naming the algorithms that fit, if the actions are of the other kind."""
     if isinstance(action_space, Box) != continuous:
@@ -80,42 +103,3 @@ def check_actions(action_space: Space, *, continuous: bool) -> None:
             f"This algorithm needs {kinds[0]} actions, but these are {kinds[1]}. "
             f"Use {others}, ppo, trpo, a2c or cem."
         )
-
-
-def improve(
-    descent: Optimizer,
-    state: LearnerState,
-    part: str,
-    loss: Callable[[Any, Any], tuple[Array, Metrics]],
-    rows: Any,
-) -> tuple[LearnerState, Metrics]:
-    """One step of `state.params[part]` down the mean of `loss(params, row)`."""
-    gradient, metrics = ops.mean_gradient(loss, state.params[part], rows)
-    metrics[f"{part}_loss"] = metrics.pop("loss")
-    params, optimizer_state = descent.step(
-        gradient, state.params[part], state.optimizer_state[part], state.settings, state.steps
-    )
-    return state._replace(
-        params=state.params | {part: params}, optimizer_state=state.optimizer_state | {part: optimizer_state}
-    ), metrics
-
-
-def follow(state: LearnerState, part: str, tau: Array) -> LearnerState:
-    """Polyak averaging: the target of `part` <- tau * `part` + (1 - tau) * the target."""
-    name = f"target_{part}"
-    target = optax.incremental_update(state.params[part], state.params[name], tau)
-    return state._replace(params=state.params | {name: target})
-
-
-def start_parts(
-    descent: Optimizer, params: dict[str, Any], settings: Any, *, targets: tuple[str, ...]
-) -> Any:
-    """(params, optimizer_state) for these named parts, with a target copy of each of `targets`."""
-    copies = {f"target_{part}": jax.tree.map(jnp.copy, params[part]) for part in targets}
-    return params | copies, {part: descent.init(params[part], settings) for part in params}
-
-
-def repeat(step: Callable[[LearnerState, Any], Any], state: LearnerState, inputs: Any) -> Any:
-    """`step(state, one of inputs) -> (state, metrics)` for each of `inputs` in turn; the mean metrics."""
-    state, metrics = jax.lax.scan(step, state, inputs)
-    return state, jax.tree.map(jnp.mean, metrics)

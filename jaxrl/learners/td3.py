@@ -14,16 +14,8 @@ from jaxrl.errors import ConfigError
 from jaxrl.learners.base import Learner, LearnerState, make_learner
 from jaxrl.learners.critics import ActorAndCritics, CriticSettings
 from jaxrl.learners.optimizers import Optimizer, OptimizerLike, layerwise_adam
-from jaxrl.learners.targets import (
-    TargetLoss,
-    check_actions,
-    check_transitions,
-    follow,
-    improve,
-    repeat,
-    start_parts,
-    td_loss,
-)
+from jaxrl.learners.parts import follow, improve, repeat, start_parts
+from jaxrl.learners.targets import TargetLoss, check_actions, check_loss, check_transitions, td_loss
 from jaxrl.networks.actor_critic import Actor, check_network, make_torso, unused_network_settings
 from jaxrl.networks.explorers import GaussianExplorer, OrnsteinUhlenbeckExplorer, explorer_params
 from jaxrl.networks.heads import DeterministicHead
@@ -72,7 +64,8 @@ def td3(
     **changes: Any,
 ) -> Learner:
     """A learner on `Transitions`. `network` replaces the actor, whose action is its distribution's mode."""
-    settings = (settings or TD3Settings()).replace(**changes)
+    settings = settings or TD3Settings()
+    settings = settings.replace(**(vars(settings) | changes))
     observation_space, action_space = as_space(observation_space), as_space(action_space)
     check_actions(action_space, continuous=True)
     descent = Optimizer(optimizer)
@@ -82,6 +75,7 @@ def td3(
         network = Actor(make_torso(observation_space, settings), DeterministicHead(action_space.size))
     else:
         check_network(network, observation_space, action_space, with_value=False)
+    check_loss(loss, network, observation_space, action_space, settings)
     networks = ActorAndCritics(network, observation_space, action_space, settings)
 
     def init(key: Array, settings: TD3Settings) -> tuple[Any, Any]:

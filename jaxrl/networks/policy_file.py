@@ -127,7 +127,7 @@ def _build_network(description: Any, own: nn.Module | None) -> nn.Module:
     """The described network, or a user's `own` inside the explorer that its learner gave it."""
     if own is None:
         return _build(description)
-    outermost = _BUILT_IN.get(description["kind"], object)
+    outermost: Any = _BUILT_IN.get(description["kind"], object)
     if issubclass(outermost, explorers.Explorer) and not isinstance(own, outermost):
         return outermost(own)
     return own
