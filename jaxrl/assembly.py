@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl import ops
+from jaxrl import kernels, ops
 from jaxrl.collectors.base import Collector, CollectorState, Metrics
 from jaxrl.envs.adapter import Env
 from jaxrl.envs.make import make_env, replace_params
-from jaxrl.errors import ConfigError, unknown_name
+from jaxrl.errors import ConfigError
 from jaxrl.learners.base import Learner, LearnerState
 from jaxrl.networks.policy import Policy
 from jaxrl.presets import presets
@@ -59,6 +59,7 @@ class Algorithm(NamedTuple):
     """Every resolved setting, including the `unused`."""
     unused: Mapping[str, str]
     preset: bool
+    backend: kernels.Backend
     recipe: "Recipe"
     default_steps: int
     parts: tuple[str, ...]
@@ -103,8 +104,7 @@ class Recipe:
         **options: Any,
     ) -> Algorithm:
         """Resolve the settings (defaults, then the preset, then `options`) and build."""
-        if backend not in ("auto", "xla"):
-            raise unknown_name("backend", backend, ("auto", "xla"))
+        chosen = kernels.Backend(backend)
         preset = Rule("preset", bool).parse(preset)
         for name in options.keys() & {"steps", "seeds", "seed", "sweep", "out"}:
             raise ConfigError(f"{name} is an argument of jaxrl.train, not a setting of the algorithm.")
@@ -122,16 +122,23 @@ class Recipe:
         def rebuild(**changes: Any) -> Algorithm:
             return self(adapted, **{"preset": preset, "backend": backend, **options, **changes})
 
+        init, update, policy = _join(adapted, collector, learner)
+        if chosen.uses_kernels:
+            update = _with_kernels(init, update, chosen)
+        shardable = collector.shardable and not chosen.uses_kernels
         return Algorithm(
-            *_join(adapted, collector, learner),
+            init,
+            update,
+            policy,
             steps_per_update=collector.steps_per_update,
             initial_steps=collector.initial_steps,
-            shared_rows=collector.steps_per_update // learner.minibatches if collector.shardable else 0,
+            shared_rows=collector.steps_per_update // learner.minibatches if shardable else 0,
             name=self.name,
             env=adapted,
             declared=settings,
             unused=unused,
             preset=preset,
+            backend=chosen,
             recipe=self,
             default_steps=default_steps,
             parts=tuple(parts),
@@ -153,6 +160,19 @@ class Recipe:
 def algorithm(settings_class: type[Settings]) -> Callable[[Build], Recipe]:
     """Decorate `build(env, settings, **parts) -> (collector, learner)` to define an algorithm."""
     return lambda build: Recipe(build, settings_class)
+
+
+def _with_kernels(init: Any, update: Any, backend: kernels.Backend) -> Any:
+    @jax.jit
+    def fused_update(state: State) -> tuple[State, Metrics]:
+        with backend.active():
+            return update(state)
+
+    # Tracing now fills the report, and refuses early what cannot be fused.
+    fused_update.eval_shape(jax.eval_shape(lambda: init(jax.random.key(0))))
+    if backend.name == "fused" and not backend.report:
+        raise ConfigError("backend='fused' cannot run this algorithm: it uses no part that has a kernel.")
+    return fused_update
 
 
 def _join(env: Env, collector: Collector, learner: Learner) -> tuple[Any, Any, Any]:

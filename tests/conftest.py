@@ -1,3 +1,5 @@
+import os
+
 import jax
 from hypothesis import HealthCheck, settings
 
@@ -5,6 +7,9 @@ from hypothesis import HealthCheck, settings
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # Tests run tiny programs once, so compiling is nearly all of their time.
 jax.config.update("jax_disable_most_optimizations", True)
+# Without a GPU, the kernels run in Triton's interpreter. Triton reads this when it is imported.
+if jax.default_backend() == "cpu":
+    os.environ["TRITON_INTERPRET"] = "1"
 
 settings.register_profile(
     "quick",

@@ -1,11 +1,13 @@
 """Whole episodes, one in each environment, so that short episodes are never over-counted."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl import kernels
 from jaxrl.collectors.base import (
     Collector,
     CollectorSettings,
@@ -15,7 +17,7 @@ from jaxrl.collectors.base import (
     record_observations,
     start_envs,
 )
-from jaxrl.collectors.play import Played, play, start_players
+from jaxrl.collectors.play import Played, Player, play, start_players
 from jaxrl.envs.adapter import Env
 from jaxrl.errors import ConfigError
 from jaxrl.networks.exploration import draw_noise, sample_with
@@ -48,7 +50,15 @@ class Scored(NamedTuple):
 
 
 def episode_returns(
-    env: Env, policy: Policy, key: Array, env_params: Any, *, episodes: int, max_steps: int, greedy: bool
+    env: Env,
+    policy: Policy,
+    key: Array,
+    env_params: Any,
+    *,
+    episodes: int,
+    max_steps: int,
+    greedy: bool,
+    backend: str = "auto",
 ) -> Array:
     """The undiscounted return of each of `episodes` episodes, each cut off after `max_steps`."""
 
@@ -57,7 +67,8 @@ def episode_returns(
 
     keys = jax.random.split(key, episodes + 1)
     players = start_players(env, keys[0], env_params, keys[1:])
-    return play(env, act, players, env_params, policy.bounds, max_steps=max_steps).episode_return
+    with kernels.Backend(backend).active():
+        return play(env, act, players, env_params, policy.bounds, max_steps=max_steps).episode_return
 
 
 def episodes(env: Env, settings: EpisodeSettings) -> Collector:
@@ -85,16 +96,22 @@ def candidate_episodes(env: Env, settings: EpisodeSettings) -> Collector:
     limit, repeats = episode_limit(env, settings), settings.episodes_per_candidate
 
     def collect(state: CollectorState, policy: Policy, settings: Any) -> tuple[CollectorState, Any, Metrics]:
-        def act(params: Any, time: Array, observation: Array) -> Array:
-            return policy.replace(params=params).act(observation)  # type: ignore[attr-defined]
-
         def record(observation: Array, action: Array, reward: Array) -> Any:
             return observation if settings.normalize_observations else None, reward
 
+        def play_candidate(params: Any, players: Player) -> Played:
+            def act(plan: Any, time: Array, observation: Array) -> Array:
+                return dataclasses.replace(policy, params=params).act(observation)
+
+            return play(env, act, players, state.env_params, state.bounds, max_steps=limit, record=record)
+
         key, start_key, record_key = jax.random.split(state.key, 3)
-        plans = jax.tree.map(lambda leaf: jnp.repeat(leaf, repeats, 0), policy.params)
-        players = start_players(env, start_key, state.env_params, plans)
-        played = play(env, act, players, state.env_params, state.bounds, max_steps=limit, record=record)
+        players = start_players(env, start_key, state.env_params, jnp.arange(settings.num_envs * repeats))
+        players = jax.tree.map(
+            lambda leaf: leaf.reshape(settings.num_envs, repeats, *leaf.shape[1:]), players
+        )
+        played = jax.vmap(play_candidate)(policy.params, players)
+        played = jax.tree.map(lambda leaf: leaf.reshape(settings.num_envs * repeats, *leaf.shape[2:]), played)
         observation, reward = played.records
         state, metrics = _record(state._replace(key=key), played, observation, record_key)
         score = discounted_total(reward, settings.gamma).reshape(-1, repeats).mean(1)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl import ops
+from jaxrl import kernels, ops
 from jaxrl.envs.adapter import Chance, Env
 from jaxrl.envs.spaces import Bounds
 
@@ -27,6 +27,14 @@ class Played(NamedTuple):
     episode_return: Array
     length: Array
     records: Any
+
+
+class _Progress(NamedTuple):
+    observation: Array
+    env_state: Any
+    alive: Array
+    episode_return: Array
+    length: Array
 
 
 def start_players(env: Env, key: Array, env_params: Any, plans: Any) -> Player:
@@ -53,31 +61,44 @@ def play(
     # What follows an episode's end is masked out, so one restart will do for every step.
     chances = jax.vmap(env.draw, (0, None))(players.key, env_params)
 
-    @ops.with_fast_products
-    def step_all(time: Array, observation: Array, env_state: Any, alive: Array) -> Any:
-        def step(chance: Chance, plan: Any, observation: Array, env_state: Any, alive: Array) -> Any:
-            action = act(plan, time, observation)
-            result = env.step(_chance_at(chance, time), env_state, action, env_params, bounds)
-            kept = result.reward, record(observation, action, result.reward)
-            kept = jax.tree.map(lambda leaf: jnp.where(alive, leaf, jnp.zeros_like(leaf)), kept)
-            return (result.observation, result.state, alive & ~(result.terminated | result.truncated)), kept
+    def step(progress: _Progress, fixed: tuple[Chance, Any], time: Array) -> tuple[_Progress, Any]:
+        (observation, env_state, alive, total, length), (chance, plan) = progress, fixed
+        action = act(plan, time, observation)
+        result = env.step(_chance_at(chance, time), env_state, action, env_params, bounds)
+        kept = result.reward, record(observation, action, result.reward)
+        reward, row = jax.tree.map(lambda leaf: jnp.where(alive, leaf, jnp.zeros_like(leaf)), kept)
+        goes_on = alive & ~(result.terminated | result.truncated)
+        return _Progress(result.observation, result.state, goes_on, total + reward, length + alive), row
 
-        return jax.vmap(step)(chances, players.plan, observation, env_state, alive)
-
-    def advance(carry: Any) -> Any:
-        time, envs, played = carry
-        next_envs, (reward, row) = step_all(time, *envs)
-        records = jax.tree.map(
-            lambda rows, row: jax.lax.dynamic_update_index_in_dim(rows, row, time, 1), played.records, row
+    count, fixed = len(players.observation), (chances, players.plan)
+    tallies = jnp.ones(count, bool), jnp.zeros(count, jnp.float32), jnp.zeros(count, jnp.int32)
+    start = _Progress(players.observation, players.env_state, *tallies)
+    if fused := kernels.attempt(
+        "rollout", kernels.play_rows, step, start, fixed, max_steps, lambda p: p.alive
+    ):
+        end, records = fused[0], jax.tree.map(lambda rows: rows.swapaxes(0, 1), fused[1])
+    else:
+        end, records = _play_together(
+            ops.with_fast_products(jax.vmap(step, (0, 0, None))), start, fixed, max_steps
         )
-        return time + 1, next_envs, Played(played.episode_return + reward, played.length + envs[-1], records)
+    return Played(end.episode_return, end.length, records)
 
-    count, time = len(players.observation), jnp.zeros((), jnp.int32)
-    envs = players.observation, players.env_state, jnp.ones(count, bool)
-    row = jax.eval_shape(step_all, time, *envs)[1][1]
-    records = jax.tree.map(lambda leaf: jnp.zeros((count, max_steps, *leaf.shape[1:]), leaf.dtype), row)
-    start = time, envs, Played(jnp.zeros(count, jnp.float32), jnp.zeros(count, jnp.int32), records)
-    return jax.lax.while_loop(lambda c: (c[0] < max_steps) & _any_at_all(c[1][-1]), advance, start)[-1]
+
+def _play_together(step: Callable[..., Any], start: _Progress, fixed: Any, max_steps: int) -> Any:
+    def advance(carry: Any) -> Any:
+        time, progress, records = carry
+        progress, row = step(progress, fixed, time)
+        records = jax.tree.map(
+            lambda rows, row: jax.lax.dynamic_update_index_in_dim(rows, row, time, 1), records, row
+        )
+        return time + 1, progress, records
+
+    time = jnp.zeros((), jnp.int32)
+    row = jax.eval_shape(step, start, fixed, time)[1]
+    records = jax.tree.map(lambda leaf: jnp.zeros((len(leaf), max_steps, *leaf.shape[1:]), leaf.dtype), row)
+    return jax.lax.while_loop(
+        lambda carry: (carry[0] < max_steps) & _any_at_all(carry[1].alive), advance, (time, start, records)
+    )[1:]
 
 
 def _chance_at(chance: Chance, time: Array) -> Chance:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl import ops
+from jaxrl import kernels, ops
 from jaxrl.collectors.base import (
     Collector,
     CollectorSettings,
@@ -90,7 +90,8 @@ def run_envs(
     sharded = shape[1] % shards.count() == 0
     if sharded:
         envs, draws = shards.own_part(envs), shards.own_part(draws, axis=1)
-    envs, raw = jax.lax.scan(ops.with_fast_products(jax.vmap(step)), envs, draws)
+    fused = kernels.attempt("rollout", kernels.scan_rows, step, envs, draws)
+    envs, raw = fused or jax.lax.scan(ops.with_fast_products(jax.vmap(step)), envs, draws)
     if sharded:
         envs, raw = shards.gather(envs), shards.gather(raw, axis=1)
     env_state, observation, memory = envs
@@ -111,7 +112,7 @@ def record_rollout(state: CollectorState, raw: Rollout, gamma: Array) -> tuple[C
         )
         return Tally(*(jnp.where(ended, 0.0, total) for total in tally)), tally
 
-    tally, totals = jax.lax.scan(add, state.tally, (raw.reward, ended))
+    tally, totals = ops.scan_sums(add, state.tally, (raw.reward, ended))
     state = state._replace(tally=tally, steps=state.steps.add(ended.size))
     if state.return_moments is not None:
         moments = ops.update_moments(state.return_moments, totals.discounted_return)

@@ -2,7 +2,7 @@
 
 from jaxrl.collectors import Branches, Episodes, Rollout, Transitions
 from jaxrl.learners.a2c import A2CSettings, a2c, a2c_loss
-from jaxrl.learners.advantages import Sample
+from jaxrl.learners.advantages import AdvantageSettings, Sample, estimate_advantages, make_forward
 from jaxrl.learners.base import Learner, LearnerState, make_learner
 from jaxrl.learners.cem import CEMSettings, cem, cem_loss
 from jaxrl.learners.cem_parameters import ParameterSettings, cem_parameters
@@ -18,6 +18,7 @@ from jaxrl.learners.trpo_vine import trpo_vine
 
 __all__ = [
     "A2CSettings",
+    "AdvantageSettings",
     "Branches",
     "CEMSettings",
     "DDPGSettings",
@@ -44,6 +45,8 @@ __all__ = [
     "cem_parameters",
     "ddpg",
     "dqn",
+    "estimate_advantages",
+    "make_forward",
     "make_learner",
     "ppo",
     "ppo_loss",

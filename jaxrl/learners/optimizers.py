@@ -10,7 +10,7 @@ import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from jaxrl import ops
+from jaxrl import kernels, ops
 from jaxrl.collectors.base import Metrics
 from jaxrl.errors import ConfigError
 from jaxrl.settings import Settings, setting
@@ -68,7 +68,7 @@ class Optimizer:
     ) -> tuple[Any, Any]:
         """The parameters and the optimiser's state after one step against `gradient`."""
         packed, unpack = self._pack(params)
-        packed, state = self._move(gradient, packed, state, rate_at(settings, steps), settings)
+        packed, state = self._move(self._pack(gradient)[0], packed, state, rate_at(settings, steps), settings)
         return unpack(packed), state
 
     def descend(
@@ -90,25 +90,48 @@ class Optimizer:
         rate = rate_at(settings, steps)
         names: list[str] = []
 
-        def step(carry: Any, minibatch: Any) -> tuple[Any, Array]:
-            (packed, state), running = carry
-            gradient, metrics = ops.mean_gradient(loss, unpack(packed), minibatch)
-            learned = self._move(gradient, packed, state, rate, settings)
+        def advance(carry: Any, gradient: Any, metrics: Metrics) -> tuple[Any, Array]:
+            params, (state, running) = carry
+            learned = self._move(gradient, params, state, rate, settings)
             names[:] = metrics
             row = jnp.stack([running, *metrics.values()])
             if stop is not None:
                 running &= ~stop(metrics)
-                learned = optax.tree.where(running, learned, (packed, state))
-            return (learned, running), row
+                learned = optax.tree.where(running, learned, (params, state))
+            return (learned[0], (learned[1], running)), row
 
-        ((packed, state), _), rows = jax.lax.scan(step, ((packed, state), True), minibatches)
+        def step(carry: Any, minibatch: Any) -> tuple[Any, Array]:
+            gradient, metrics = ops.mean_gradient(loss, unpack(carry[0]), minibatch)
+            return advance(carry, self._pack(gradient)[0], metrics)
+
+        fused = None
+        if backend := kernels.active_backend():
+            # Kernels hold a tile for each layer, so flat moments are cut up as the parameters are.
+            is_flat = isinstance(self._at_rate, Flat)
+            layers = jax.tree.map(lambda leaf: unpack(leaf) if is_flat and leaf.ndim else leaf, state)
+            attempt = functools.partial(backend.attempt, "optimizer")
+            fused = backend.attempt(
+                "gradient",
+                kernels.descend,
+                loss,
+                advance,
+                (params, (layers, True)),
+                minibatches,
+                attempt=attempt,
+            )
+        if fused:
+            (params, (layers, _)), rows = fused
+            state = jax.tree.map(lambda old, new: self._pack(new)[0] if old.ndim else new, state, layers)
+        else:
+            (packed, (state, _)), rows = jax.lax.scan(step, (packed, (state, True)), minibatches)
+            params = unpack(packed)
         means = rows[:, 1:].mean(0, where=rows[:, :1] > 0)
-        return unpack(packed), state, dict(zip(names, means, strict=True))
+        return params, state, dict(zip(names, means, strict=True))
 
     def _move(
         self, gradient: Any, packed: Any, state: Any, rate: Array, settings: OptimizerSettings
     ) -> tuple[Any, Any]:
-        gradient = clip_norm(self._pack(gradient)[0], settings.max_grad_norm)
+        gradient = clip_norm(gradient, settings.max_grad_norm)
         updates, state = self._at_rate(rate).update(gradient, state, packed)
         return optax.apply_updates(packed, updates), state
 

@@ -39,6 +39,13 @@ class SACSettings(CriticSettings, ActorSettings):
     learn_entropy_coefficient: bool = setting(True, "Adjust the weight to hold `target_entropy`.")
     target_entropy: float | None = setting(None, "The entropy to hold; by default, -1 per action dimension.")
 
+    def check(self) -> None:
+        is_zero = isinstance(self.entropy_coefficient, float) and self.entropy_coefficient == 0
+        if is_zero and self.learn_entropy_coefficient:
+            raise ConfigError(
+                "A learned entropy_coefficient stays 0. Set learn_entropy_coefficient=False too."
+            )
+
 
 def entropy_coefficient(state: LearnerState) -> Array:
     """alpha. What is learned is the log of its ratio to the first value."""
@@ -58,14 +65,13 @@ def sac(
     """A learner on `Transitions`. `network` replaces the actor, and gives a `SquashedGaussian`."""
     settings = settings or SACSettings()
     settings = settings.replace(**(vars(settings) | changes))
+    settings.check()
     observation_space, action_space = as_space(observation_space), as_space(action_space)
     check_actions(action_space, continuous=True)
     descent = Optimizer(optimizer)
     unused = unused_network_settings(settings, action_space, None) | descent.unused
     if not settings.learn_entropy_coefficient:
         unused["target_entropy"] = "unless learn_entropy_coefficient=True"
-    elif isinstance(settings.entropy_coefficient, float) and settings.entropy_coefficient == 0:
-        raise ConfigError("A learned entropy_coefficient stays 0. Set learn_entropy_coefficient=False too.")
     if network is None:
         head = SquashedHead(make_head(action_space, settings, ConditionalGaussianHead))
         network = Actor(make_torso(observation_space, settings), head)

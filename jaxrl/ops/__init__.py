@@ -1,6 +1,6 @@
 """Stateless maths, usable without the rest of jaxrl."""
 
-from jaxrl.ops.batches import map_rows, mean_gradient, sum_pieces, take_rows
+from jaxrl.ops.batches import map_rows, mean_gradient, scan_sums, sum_pieces, take_rows
 from jaxrl.ops.counter import Counter
 from jaxrl.ops.elites import CrossEntropyMethod, Gaussian, cross_entropy_method, select_elites
 from jaxrl.ops.fisher import conjugate_gradient, fisher_product
@@ -47,6 +47,7 @@ __all__ = [
     "natural_step",
     "normalize",
     "permutation",
+    "scan_sums",
     "select_elites",
     "sum_pieces",
     "take_rows",

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl import kernels
 from jaxrl.ops import shards
 from jaxrl.ops.products import with_fast_products
 
@@ -24,9 +25,23 @@ def take_rows(batch: Any, rows: Array) -> Any:
 
 def map_rows(function: Callable[[Any], Any], batch: Any) -> Any:
     """`jax.vmap(function)(batch)`."""
+    if (fused := kernels.attempt("values", kernels.map_rows, function, batch)) is not None:
+        return fused
     pieces, _ = split_rows(batch)
     results = shards.gather(jax.lax.map(jax.vmap(function), shards.own_part(pieces)))
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[: _size(batch)], results)
+
+
+def scan_sums(step: Callable[[Any, Any], Any], start: Any, terms: Any, *, reverse: bool = False) -> Any:
+    """`jax.lax.scan` of an elementwise `step` over time-major `terms`."""
+    has_rows = jax.tree.leaves(start)[0].ndim == 1
+    if has_rows and (
+        fused := kernels.attempt("returns", kernels.scan_rows, step, start, terms, reverse=reverse)
+    ):
+        return fused
+    # On an accelerator every turn of a loop costs kernel launches.
+    unroll = 1 if jax.default_backend() == "cpu" else 16
+    return jax.lax.scan(step, start, terms, reverse=reverse, unroll=unroll)
 
 
 def mean_gradient(

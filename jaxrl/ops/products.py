@@ -35,7 +35,7 @@ def with_fast_products(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _rewrite(equation: JaxprEqn) -> JaxprEqn:
-    if equation.primitive.name != "dot_general":
+    if equation.primitive.name != "dot_general" or equation.params["precision"] is not None:
         return equation
     a, b, result = (cast(Any, variable.aval) for variable in (*equation.invars, *equation.outvars))
     contracted, batched = equation.params["dimension_numbers"]

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxrl.ops.batches import scan_sums
+
 
 def discounted_sum(terms: Array, discounts: Array) -> Array:
     """y[t] = terms[t] + discounts[t] * y[t + 1], with y[T] = 0."""
@@ -19,10 +21,8 @@ def discounted_sum(terms: Array, discounts: Array) -> Array:
         total = now[0] + now[1] * later
         return total, total
 
-    # On an accelerator every turn of a loop costs kernel launches.
-    unroll = 1 if jax.default_backend() == "cpu" else 16
     start = jnp.zeros_like(terms[0], jnp.result_type(terms, discounts))
-    return jax.lax.scan(step, start, (terms, discounts), reverse=True, unroll=unroll)[1]
+    return scan_sums(step, start, (terms, discounts), reverse=True)[1]
 
 
 def td_residuals(

@@ -185,6 +185,7 @@ class Blueprint:
             episodes=episodes,
             max_steps=MAX_EPISODE_STEPS,
             greedy=True,
+            backend=self.algo.backend.name,
         ).mean()
 
 

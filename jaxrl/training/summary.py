@@ -44,6 +44,7 @@ def first_summary(population: Population) -> dict[str, Any]:
         "decay_steps": job.decay_steps,
         "versions": {"jaxrl": jaxrl.__version__, "python": platform.python_version(), **versions},
         "devices": [device.device_kind for device in mesh.devices.flat],
+        "kernels": [cohort.algo.backend.report for cohort in job.cohorts],
         "members": json.loads(json.dumps(members)),
     }
 

@@ -1,0 +1,10 @@
+"""Triton kernels, generated from the JAX functions that XLA would otherwise run.
+
+Triton itself is imported only when a kernel is launched.
+"""
+
+from jaxrl.kernels.backend import Backend, active_backend, attempt
+from jaxrl.kernels.descent import descend
+from jaxrl.kernels.rows import map_rows, play_rows, scan_rows
+
+__all__ = ["Backend", "active_backend", "attempt", "descend", "map_rows", "play_rows", "scan_rows"]

@@ -1,0 +1,89 @@
+"""Kernels that give each row its own results: the value pass, and the loop over time of a rollout."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.kernels.arrays import MIN_WIDTH, all_rows, as_lanes, each_node, filled, nodes_of
+from jaxrl.kernels.code import Node, constant
+from jaxrl.kernels.kernel import RESIDENT_WEIGHTS, Kernel, types_of, weight_count
+from jaxrl.kernels.translator import Traced
+
+
+def map_rows(function: Callable[[Any], Any], batch: Any) -> Any:
+    """`jax.vmap(function)(batch)`."""
+    count, traced = len(jax.tree.leaves(batch)[0]), Traced(function, types_of(batch, 1))
+    kernel = Kernel("values", programs=math.ceil(count / 64), rows=64, warps=4)
+    row, live = kernel.block_rows(kernel.program, count)
+    outputs = kernel.outputs(traced.result, count)
+    results = kernel.call(traced, _at(jax.tree.map(kernel.input, batch), row))
+    kernel.store(_at(outputs, row), results, live)
+    return kernel.finish(outputs)()
+
+
+def scan_rows(step: Callable[[Any, Any], Any], carry: Any, inputs: Any, *, reverse: bool = False) -> Any:
+    """`jax.lax.scan(jax.vmap(step), carry, inputs, reverse=reverse)`."""
+    length, traced = len(jax.tree.leaves(inputs)[0]), Traced(step, types_of(carry, 1), types_of(inputs, 2))
+    loop = _Loop(traced, carry, length, zeroed=False)
+    memories = jax.tree.map(loop.kernel.input, inputs)
+    with loop.kernel.repeat(length) as turn:
+        time = Node(f"{length - 1} - {{}}", turn) if reverse else turn
+        loop.advance(time, _at(_at(memories, time), loop.row))
+    return loop.finish()
+
+
+def play_rows(
+    step: Callable[[Any, Any, Any], Any], carry: Any, fixed: Any, length: int, is_alive: Callable[[Any], Any]
+) -> Any:
+    """Scan `step(carry, fixed, time)` over each row, while any row of its block `is_alive(carry)`.
+
+    `is_alive` picks a leaf. Outputs are `[length, rows, ...]`, and zero where a block had stopped.
+    """
+    traced = Traced(step, types_of(carry, 1), types_of(fixed, 1), jax.ShapeDtypeStruct((), jnp.int32))
+    loop = _Loop(traced, carry, length, zeroed=True)
+    kernel, own = loop.kernel, _at(jax.tree.map(loop.kernel.input, fixed), loop.row)
+    time, running = kernel.variable(constant(0, np.int32)), kernel.variable(constant(length > 0, bool))
+    with kernel.block(f"while {running.template}"):
+        alive = is_alive(loop.advance(time, own, filled(time))).item()
+        goes_on = Node(
+            f"({{}} + 1 < {length}) & (tl.sum({{}}.to(tl.int32), 0) > 0)", time, alive, per_row=False
+        )
+        kernel.assign([time, running], [Node("{} + 1", time), goes_on])
+    return loop.finish()
+
+
+class _Loop:
+    """A block of rows whose carry stays in registers from the first step to the last."""
+
+    def __init__(self, step: Traced, carry: Any, length: int, *, zeroed: bool):
+        self.step, self.count = step, len(jax.tree.leaves(carry)[0])
+        # Steps follow one another, so many small programs finish soonest.
+        warps = 1 if weight_count(step.jaxpr.consts) <= RESIDENT_WEIGHTS else 4
+        self.kernel = kernel = Kernel(
+            "rollout", programs=math.ceil(self.count / MIN_WIDTH), rows=MIN_WIDTH, warps=warps
+        )
+        self.row, self.live = kernel.block_rows(kernel.program, self.count)
+        self.outputs = kernel.outputs(step.result[1], length, self.count, zeroed=zeroed)
+        self.carry = each_node(kernel.variable, _at(jax.tree.map(kernel.input, carry), self.row))
+
+    def advance(self, time: Node, *args: Any) -> Any:
+        """One step. Gives the new carry."""
+        carry, outputs = self.kernel.call(self.step, self.carry, *args)
+        carry = each_node(all_rows, jax.tree.map(as_lanes, carry))
+        self.kernel.evaluate(nodes_of(carry))
+        self.kernel.store(_at(_at(self.outputs, time), self.row), outputs, self.live)
+        self.kernel.assign(nodes_of(self.carry), nodes_of(carry))
+        return carry
+
+    def finish(self) -> Any:
+        last = self.kernel.outputs(self.step.result[0], self.count)
+        self.kernel.store(_at(last, self.row), each_node(self.kernel.final, self.carry), self.live)
+        return self.kernel.finish((last, self.outputs))()
+
+
+def _at(memories: Any, index: Node) -> Any:
+    return jax.tree.map(lambda memory: memory[index], memories)
