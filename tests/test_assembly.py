@@ -33,6 +33,7 @@ STATIC = {
     "num_minibatches": 2,
     "hidden_sizes": (5,),
     "activation": "relu",
+    "precision": "bfloat16",
     "initial_log_std": 0,
     "torso": "cnn",
     "channels": (4,),

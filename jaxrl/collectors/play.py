@@ -10,6 +10,7 @@ from jax import Array
 from jaxrl import kernels, ops
 from jaxrl.envs.adapter import Chance, Env
 from jaxrl.envs.spaces import Bounds
+from jaxrl.ops.across import any_at_all
 
 
 class Player(NamedTuple):
@@ -97,7 +98,7 @@ def _play_together(step: Callable[..., Any], start: _Progress, fixed: Any, max_s
     row = jax.eval_shape(step, start, fixed, time)[1]
     records = jax.tree.map(lambda leaf: jnp.zeros((len(leaf), max_steps, *leaf.shape[1:]), leaf.dtype), row)
     return jax.lax.while_loop(
-        lambda carry: (carry[0] < max_steps) & _any_at_all(carry[1].alive), advance, (time, start, records)
+        lambda carry: (carry[0] < max_steps) & any_at_all(carry[1].alive), advance, (time, start, records)
     )[1:]
 
 
@@ -106,15 +107,3 @@ def _chance_at(chance: Chance, time: Array) -> Chance:
         return jax.random.clone(leaf) if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) else leaf
 
     return Chance(jax.random.fold_in(chance.key, time), jax.tree.map(clone, chance.restart))
-
-
-@jax.custom_batching.custom_vmap
-def _any_at_all(flags: Array) -> Array:
-    """`flags.any()`, also over every enclosing `vmap`.
-
-    If a loop's condition differs between the members of a `vmap`, every turn copies all the records.
-    """
-    return flags.any()
-
-
-_any_at_all.def_vmap(lambda size, batched, flags: (_any_at_all(flags), False))

@@ -16,6 +16,8 @@ from jaxrl.envs.adapter import Env
 from jaxrl.envs.spaces import Discrete, Space
 from jaxrl.errors import ConfigError
 from jaxrl.networks.exploration import draw_noise, sample_with
+from jaxrl.networks.explorers import uniform_actions
+from jaxrl.networks.masks import mask_of, masked
 from jaxrl.networks.policy import Policy
 from jaxrl.settings import Settings, setting
 
@@ -68,7 +70,8 @@ def vine(env: Env, settings: VineSettings) -> Collector:
 
     def collect(state: CollectorState, policy: Policy, settings: Any) -> tuple[CollectorState, Any, Metrics]:
         def propose_at(observation: Array, key: Array) -> tuple[Array, Array]:
-            return propose(policy.distribution(observation), key, space, proposal, branches)
+            mask = mask_of(env.observation_space, observation)
+            return propose(policy.distribution(observation), key, space, proposal, branches, mask)
 
         key, pick_key, action_key, branch_key = jax.random.split(state.key, 4)
         state, trunks, env_states = grow_trunks(env, state._replace(key=key), policy, settings.num_steps)
@@ -98,21 +101,23 @@ def grow_trunks(
 
 
 def propose(
-    distribution: distrax.Distribution, key: Array, space: Space, proposal: str, count: int
+    distribution: distrax.Distribution,
+    key: Array,
+    space: Space,
+    proposal: str,
+    count: int,
+    mask: Array | None = None,
 ) -> tuple[Array, Array]:
     """`count` actions for one state, and their log-probabilities under the proposal, up to a constant."""
-    if proposal == "policy":
-        action = jax.vmap(lambda noise: sample_with(distribution, noise))(
-            draw_noise(distribution, key, (count,))
-        )
-        return action, jax.vmap(distribution.log_prob)(action)
     if proposal == "all":
-        action = jnp.arange(count)
-    elif isinstance(space, Discrete):
-        action = jax.random.randint(key, (count,), 0, space.n)
-    else:
-        action = jax.random.uniform(key, (count, space.size), minval=-1, maxval=1)
-    return action, jnp.zeros(count)
+        if mask is None:
+            return jnp.arange(count), jnp.zeros(count)
+        # The environment must never get a forbidden action. An allowed one stands in, with no weight.
+        allowed = distribution.logits > -jnp.inf
+        return jnp.where(allowed, jnp.arange(count), distribution.mode()), jnp.where(allowed, 0.0, jnp.inf)
+    source = distribution if proposal == "policy" else masked(uniform_actions(space), mask)
+    action = jax.vmap(lambda noise: sample_with(source, noise))(draw_noise(source, key, (count,)))
+    return action, jax.vmap(source.log_prob)(action) if proposal == "policy" else jnp.zeros(count)
 
 
 def branch_values(

@@ -2,8 +2,10 @@
 
 import argparse
 import re
+import sys
 import tomllib
 import typing
+from pathlib import Path
 from typing import Any
 
 from jaxrl.errors import ConfigError
@@ -32,6 +34,18 @@ def add_settings(parser: argparse.ArgumentParser, title: str, settings_class: ty
             )
         description = f"{rule.description} [{spell(default)}]".replace("%", "%%")
         group.add_argument(flag, default=argparse.SUPPRESS, help=description, **options)
+
+
+def add_env(parser: argparse.ArgumentParser) -> None:
+    description = "The environment. A run on MODULE:NAME needs it again. [the run's own]"
+    parser.add_argument("--env", type=env_name, metavar="ENV", help=description)
+
+
+def env_name(text: str) -> str:
+    """A typed environment. Its module may be in the working directory, which a console script lacks."""
+    if ":" in text and str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    return text
 
 
 class _Join(argparse.Action):

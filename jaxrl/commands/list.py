@@ -15,5 +15,8 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
         print(f"  {name:6}{(recipe.__doc__ or '').splitlines()[0]}")
     print("\nEnvironments, and the algorithms with a tuned preset for each:")
     tuned = {name: presets(name) for name in ALGORITHMS}
-    for env in gymnax.registered_envs:
-        print(f"  {env:26}{' '.join(name for name in tuned if env in tuned[name])}".rstrip())
+    for env in dict.fromkeys([*gymnax.registered_envs, *sorted(set().union(*tuned.values()))]):
+        print(f"  {env:28}{' '.join(name for name in tuned if env in tuned[name])}".rstrip())
+    print(
+        "\nAlso any brax/TASK or playground/TASK, with the extra of that name, and your own as MODULE:NAME."
+    )

@@ -2,18 +2,41 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import jaxrl
 from jaxrl.commands import session
+from jaxrl.commands.flags import add_env
+from jaxrl.errors import ConfigError
 
 
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR")
     parser.add_argument("--steps", metavar="N", help="A new total budget. [the run's own]")
+    parser.add_argument("--backend", metavar="auto|xla|fused", help="What runs the updates. [the run's own]")
+    add_env(parser)
     session.add_flags(parser)
     flags = parser.parse_args(arguments)
     session.start(flags)
+    algo = None if flags.env is None else _rebuild(flags.folder, flags.env, flags.backend)
     session.run_and_report(
-        lambda: jaxrl.resume(flags.folder, flags.steps, progress=not flags.quiet, devices=flags.devices),
+        lambda: jaxrl.resume(
+            flags.folder,
+            flags.steps,
+            algo=algo,
+            backend=flags.backend,
+            progress=not flags.quiet,
+            devices=flags.devices,
+        ),
         flags.folder,
     )
+
+
+def _rebuild(folder: Path, env: str, backend: str | None) -> Any:
+    # Importing gymnax makes arrays, so the hosts must meet first.
+    from jaxrl.training.config import build
+
+    saved = jaxrl.load(folder).summary["config"]
+    if env != saved["env"]:
+        raise ConfigError(f"--env is {env!r}, but a run can continue only on its own, {saved['env']!r}.")
+    return build(saved | ({"backend": backend} if backend else {}), env)[0]

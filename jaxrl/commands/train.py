@@ -1,6 +1,7 @@
 """`jaxrl train`."""
 
 import argparse
+import re
 import secrets
 import shutil
 import textwrap
@@ -55,9 +56,10 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     for key in typed.keys() & _swept(typed.get("sweep", values.get("sweep"))):
         raise ConfigError(f"{key} is both set by a flag and swept.")
 
-    algo, train_arguments = config.build(values | typed)
+    algo, train_arguments = config.build(values | typed, typed.get("env"))
     stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-    folder = Path(str(out or f"runs/{algo.name}-{algo.env.name}-{stamp}"))
+    label = re.sub(r"[^\w.-]", "-", algo.env.name)
+    folder = Path(str(out or f"runs/{algo.name}-{label}-{stamp}"))
     if not chosen.quiet and jax.process_index() == 0:
         _show_settings(algo, _swept(train_arguments.get("sweep")))
     session.run_and_report(
@@ -72,12 +74,16 @@ def _parse(parser: argparse.ArgumentParser, arguments: list[str], recipe: Any) -
     absent = argparse.SUPPRESS
     parser.usage = "%(prog)s ALGORITHM ENV [flags]"
     parser.add_argument("algorithm", nargs="?", metavar="ALGORITHM", help="Add --help to see its settings.")
-    parser.add_argument("env", nargs="?", metavar="ENV", help="A gymnax name; see `jaxrl list`.")
+    parser.add_argument(
+        "env", nargs="?", type=flags.env_name, metavar="ENV", help="See `jaxrl list`, or give MODULE:NAME."
+    )
     parser.add_argument("--out", metavar="DIR", help="A new folder for the run. [one under runs/]")
     parser.add_argument(
         "--no-preset", dest="preset", action="store_false", default=absent, help="Skip the tuned preset."
     )
-    parser.add_argument("--backend", default=absent, metavar="auto|xla", help="What runs the updates. [auto]")
+    parser.add_argument(
+        "--backend", default=absent, metavar="auto|xla|fused", help="What runs the updates. [auto]"
+    )
     for flag, _, metavar, description in _TABLE_FLAGS.values():
         parser.add_argument(
             flag, action="append", default=absent, metavar=metavar, help=f"{description} Repeatable."

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from gymnax.environments.environment import Environment
 from jax import Array
 
-from jaxrl.envs.spaces import Bounds, Box, Space, action_example, as_space, bounds_of
-from jaxrl.errors import ConfigError
+from jaxrl.envs.legacy import is_plain, modernize
+from jaxrl.envs.spaces import Bounds, Box, Space, action_example, as_space, bounds_of, check_spaces
+from jaxrl.envs.suites import Simulation
+from jaxrl.ops.across import any_at_all
 
 # Resets with at most this many numbers are drawn for a whole rollout at once.
 _CHEAP_RESET_SIZE = 64
@@ -50,12 +51,11 @@ class Env:
         if type(source).__module__.startswith("gymnax.environments.minatar"):
             # MinAtar declares float32 frames, but they hold only small counts.
             self.observation_space = Box(self.observation_space.example().shape, "uint8")
+        check_spaces(self.observation_space, self.action_space)
+        self.driver = modernize(source, params, jax.eval_shape(self._zero_action))
+        """`source` with gymnax 1's `step`."""
         # Wrappers and overriding subclasses must go through their own `step`.
-        self._is_plain = all(
-            getattr(getattr(source, method), "__func__", None) is getattr(Environment, method)
-            and getattr(source, method).__self__ is source
-            for method in ("step", "reset")
-        )
+        self._is_plain = is_plain(self.driver)
         first = jax.eval_shape(self._first_reset)
         self._state_dtypes = self._settle_dtypes(first[1])
         reset_size = sum(leaf.size for leaf in jax.tree.leaves(first))
@@ -74,8 +74,8 @@ class Env:
 
     def reset(self, key: Array, params: Any) -> tuple[Array, Any]:
         """The first encoded observation and state of a new episode."""
-        observation, state = self.source.reset(key, params)
-        return self.observation_space.encode(observation), self._typed(state)
+        observation, state = self.driver.reset(key, params)
+        return self.observation_space.encode(observation), self.typed(state)
 
     def draw(self, key: Array, params: Any, shape: tuple[int, ...] = ()) -> Chance:
         """The randomness of `shape` steps."""
@@ -92,36 +92,36 @@ class Env:
         action = self.action_space.decode(action, bounds)
         encode = self.observation_space.encode
         if not self._is_plain:
-            observation, state, *outcome, info = self.source.step(chance.key, state, action, params)
+            observation, state, *outcome, info = self.driver.step(chance.key, state, action, params)
             final = encode(info["final_observation"])
-            return Step(self._typed(state), encode(observation), *_scalars(*outcome), final)
+            return Step(self.typed(state), encode(observation), *_scalars(*outcome), final)
 
-        key, restart = chance
-        if not self._resets_ahead:
-            restart = self.reset(restart, params)
-        final, state, reward, terminated, _ = self.source.step_env(key, state, action, params)
-        outcome = _scalars(reward, terminated, self.source.is_truncated(state, params))
+        final, state, reward, terminated, _ = self.driver.step_env(chance.key, state, action, params)
+        outcome = _scalars(reward, terminated, self.driver.is_truncated(state, params))
         done, final = outcome[1] | outcome[2], encode(final)
-        observation, state = jax.tree.map(
-            lambda new, old: jax.lax.select(done, new, old), restart, (final, self._typed(state))
-        )
+        going_on = final, self.typed(state)
+
+        def restart_if_done() -> Any:
+            restart = chance.restart if self._resets_ahead else self.reset(chance.restart, params)
+            return jax.tree.map(lambda new, old: jax.lax.select(done, new, old), restart, going_on)
+
+        if isinstance(self.source, Simulation):
+            # A physics reset costs about a step, and on most steps no environment of a batch needs one.
+            observation, state = jax.lax.cond(any_at_all(done), restart_if_done, lambda: going_on)
+        else:
+            observation, state = restart_if_done()
         return Step(state, observation, *outcome, final)
 
     def _first_reset(self) -> tuple[Array, Any]:
-        observation, state = self.source.reset(jax.random.key(0), self.traced_params())
+        observation, state = self.driver.reset(jax.random.key(0), self.traced_params())
         return self.observation_space.encode(observation), state
 
+    def _zero_action(self) -> Any:
+        return self.action_space.decode(jnp.zeros_like(action_example(self.action_space)), self.bounds())
+
     def _next_state(self, state: Any) -> Any:
-        action = jnp.zeros_like(action_example(self.action_space))
-        action = self.action_space.decode(action, self.bounds())
-        step = self.source.step_env if self._is_plain else self.source.step
-        result = step(jax.random.key(0), state, action, self.traced_params())
-        if not self._is_plain and (len(result) != 6 or "final_observation" not in result[-1]):
-            raise ConfigError(
-                f"{self.name}.step must return (observation, state, reward, terminated, truncated, info) "
-                "with info['final_observation'], as in gymnax 1."
-            )
-        return result[1]
+        step = self.driver.step_env if self._is_plain else self.driver.step
+        return step(jax.random.key(0), state, self._zero_action(), self.traced_params())[1]
 
     def _settle_dtypes(self, state: Any) -> Any:
         """Dtypes that hold every state. A field that starts as an integer may turn float steps later."""
@@ -132,7 +132,8 @@ class Env:
                 return after
             state = widened
 
-    def _typed(self, state: Any) -> Any:
+    def typed(self, state: Any) -> Any:
+        """A state of the `driver`, with the dtypes that all of its states share."""
         return jax.tree.map(jnp.asarray, state, self._state_dtypes)
 
 

@@ -5,51 +5,58 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-import gymnax
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.envs.adapter import Env
+from jaxrl.envs.names import METHODS, construct, is_environment
+from jaxrl.envs.tracing import explain
 from jaxrl.errors import ConfigError, unknown_name
 from jaxrl.settings import Rule
 
-_METHODS = ("reset", "step", "action_space", "observation_space")
-
 
 def make_env(env: Any, env_params: Any = None, env_kwargs: Mapping[str, Any] | None = None) -> Env:
-    """Adapt a gymnax name or a gymnax-style object.
+    """Adapt a name (see `jaxrl.envs.names`) or a gymnax-style object.
 
     `env_params` is its parameters or a dict of overrides; `env_kwargs` goes to its constructor.
     """
+    if isinstance(env, Env) and env_params is None and env_kwargs in (None, {}):
+        return env
+    source, params, name, arguments = resolve(env, env_params, env_kwargs)
+    try:
+        return Env(source, params, name, arguments)
+    except ConfigError as error:
+        raise ConfigError(f"{name}: {error}") from error
+    except Exception as error:
+        raise ConfigError(f"{name} cannot be traced: {explain(error)}") from error
+
+
+def resolve(env: Any, env_params: Any, env_kwargs: Any) -> tuple[Any, Any, str, dict[str, Any] | None]:
+    """The arguments of `Env`. Nothing is traced yet."""
+    if env_kwargs is not None and not isinstance(env_kwargs, Mapping):
+        raise ConfigError(
+            f"env_kwargs must be a dict of the constructor's arguments, but got {env_kwargs!r}."
+        )
     if env_kwargs and not isinstance(env, str):
         raise ConfigError("env_kwargs needs an environment's name, but got one already built.")
     if isinstance(env, Env):
-        if env_params is None:
-            return env
-        source, params, name, arguments = env.source, env.params, env.name, env.arguments
+        source, start, name, arguments = env.source, env.params, env.name, env.arguments
     elif isinstance(env, str):
-        source, name = _construct(env, env_kwargs or {}), env
-        params, arguments = source.default_params, {"env_kwargs": dict(env_kwargs or {})}
-    else:
-        if isinstance(env, type) or not all(hasattr(env, method) for method in _METHODS):
-            raise ConfigError(
-                f"env must be a gymnax name or an object with {', '.join(_METHODS)} methods, but got {env!r}."
-            )
+        source, start = construct(env, env_kwargs or {})
+        name, arguments = env, {"env_kwargs": dict(env_kwargs or {}), "env_params": {}}
+    elif is_environment(env):
         source, name, arguments = env, getattr(env, "name", type(env).__name__), None
-        params = getattr(env, "default_params", None)
-
-    if env_params is not None:
-        params = replace_params(params, env_params)
-    if arguments is not None:
-        arguments = {**arguments, "env_params": _differences(params, source.default_params)}
-    try:
-        return Env(source, params, name, arguments)
-    except ConfigError:
-        raise
-    except Exception as error:
-        cause = str(error).partition("\n")[0]
-        raise ConfigError(f"{name} cannot be traced: {type(error).__name__}: {cause}") from error
+        start = getattr(env, "default_params", None)
+    else:
+        raise ConfigError(
+            f"env must be a gymnax name or an object with {', '.join(METHODS)} methods, but got {env!r}."
+        )
+    params = start if env_params is None else replace_params(start, env_params)
+    if arguments is None or (params is not start and not param_names(start)):
+        return source, params, name, None
+    changed = {**arguments["env_params"], **_differences(params, start)}
+    return source, params, name, {**arguments, "env_params": changed}
 
 
 def param_names(params: Any) -> list[str]:
@@ -91,18 +98,10 @@ def _like(name: str, current: Any, value: Any) -> Any:
     return value
 
 
-def _construct(name: str, kwargs: Mapping[str, Any]) -> Any:
-    if name not in gymnax.registered_envs:
-        raise unknown_name("environment", name, gymnax.registered_envs)
-    try:
-        return gymnax.make(name, **kwargs)[0]
-    except Exception as error:
-        raise ConfigError(f"{name} cannot be built with {dict(kwargs)}: {error}") from error
-
-
 def _differences(params: Any, defaults: Any) -> dict[str, Any]:
     return {
         name: np.asarray(getattr(params, name)).tolist()
         for name in param_names(params)
-        if not np.array_equal(getattr(params, name), getattr(defaults, name))
+        if getattr(params, name) is not getattr(defaults, name)
+        and not np.array_equal(getattr(params, name), getattr(defaults, name))
     }

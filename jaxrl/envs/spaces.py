@@ -1,73 +1,45 @@
-"""Spaces as hashable values, and the maps between an environment's arrays and a network's."""
+"""From gymnax's and Gymnasium's spaces to ours, and what a pair of spaces must satisfy."""
 
-import dataclasses
-import math
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
+from jaxrl.envs.array_spaces import Bounds, Box, Discrete, MultiBinary, MultiDiscrete, as_shape
+from jaxrl.envs.nested_spaces import (
+    MASK,
+    Dict,
+    Nested,
+    Tuple,
+    as_input,
+    encoded_example,
+    leaf_spaces,
+    mask_size,
+)
 from jaxrl.errors import ConfigError
 
+__all__ = [
+    "Bounds",
+    "Box",
+    "Dict",
+    "Discrete",
+    "MultiBinary",
+    "MultiDiscrete",
+    "Nested",
+    "Space",
+    "Tuple",
+    "action_example",
+    "as_input",
+    "as_space",
+    "bounds_of",
+    "check_spaces",
+    "encoded_example",
+    "mask_size",
+]
 
-class Bounds(NamedTuple):
-    """The limits of a continuous action. They are arrays, as they can depend on swept parameters."""
-
-    low: Array
-    high: Array
-
-
-@dataclasses.dataclass(frozen=True)
-class Discrete:
-    """The integers below `n`. Networks see them one-hot."""
-
-    n: int
-
-    def example(self) -> Any:
-        return jax.ShapeDtypeStruct((), jnp.int32)
-
-    def encode(self, observation: Any) -> Array:
-        return jax.nn.one_hot(_with_shape(observation, ()).astype(int), self.n, dtype=jnp.uint8)
-
-    def decode(self, action: Array, bounds: Bounds | None) -> Array:
-        return action.astype(jnp.int32)
-
-
-@dataclasses.dataclass(frozen=True)
-class Box:
-    """Arrays of one shape.
-
-    Observations are stored as `dtype`, and divided by `scale` on their way into a network.
-    Networks give flat actions, on a scale where the bounds are -1 and 1.
-    """
-
-    shape: tuple[int, ...]
-    dtype: str = "float32"
-    scale: float = 1.0
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    def example(self) -> Any:
-        return jax.ShapeDtypeStruct(self.shape, self.dtype)
-
-    def encode(self, observation: Any) -> Array:
-        return _with_shape(observation, self.shape).astype(self.dtype)
-
-    def decode(self, action: Array, bounds: Bounds | None) -> Array:
-        """The action within `bounds`. A dimension with an open side is clipped but not rescaled."""
-        action = action.reshape(self.shape)
-        if bounds is None:
-            return action
-        finite = jnp.maximum(jnp.abs(bounds.low), jnp.abs(bounds.high)) < 1e30
-        low, high = jnp.where(finite, bounds.low, -1.0), jnp.where(finite, bounds.high, 1.0)
-        return jnp.clip((high + low) / 2 + (high - low) / 2 * action, bounds.low, bounds.high)
-
-
-Space = Discrete | Box
+Space = Discrete | Box | MultiDiscrete | MultiBinary | Dict | Tuple
 
 
 def as_space(space: Any) -> Space:
@@ -75,13 +47,42 @@ def as_space(space: Any) -> Space:
     if isinstance(space, Space):
         return space
     if hasattr(space, "low"):
-        shape = tuple(int(size) for size in np.atleast_1d(space.shape))
         if np.dtype(space.dtype) != np.uint8:
-            return Box(shape)
-        return Box(shape, "uint8", 255.0 if np.all(np.asarray(space.high) == 255) else 1.0)
-    if hasattr(space, "n") and space.shape == () and getattr(space, "start", 0) == 0:
-        return Discrete(int(space.n))
-    raise ConfigError(f"The space {space!r} is not supported. Use a Box, or a Discrete from 0.")
+            return Box(as_shape(space.shape))
+        return Box(as_shape(space.shape), "uint8", 255.0 if np.all(np.asarray(space.high) == 255) else 1.0)
+    # Gymnasium's OneOf has `spaces` too, but a member holds only one of them.
+    if getattr(space, "spaces", None) and type(space).__name__ != "OneOf":
+        if isinstance(space.spaces, Mapping):
+            return _as_dict(space.spaces)
+        return Tuple(tuple(map(_as_entry, space.spaces)))
+    if not np.any(getattr(space, "start", 0)):
+        if hasattr(space, "nvec"):
+            return MultiDiscrete(space.nvec)
+        if hasattr(space, "n") and getattr(space, "shape", ()) == ():
+            return Discrete(int(space.n))
+        if hasattr(space, "n") and as_shape(space.n) == as_shape(space.shape):
+            return MultiBinary(space.shape)
+    raise ConfigError(
+        f"The space {space!r} is not supported. Use a Box, a Discrete or MultiDiscrete from 0, a "
+        "MultiBinary, or a Dict or Tuple of those."
+    )
+
+
+def check_spaces(observation_space: Space, action_space: Space) -> None:
+    """Raise a `ConfigError` for actions that no head gives, or a mask that does not fit them."""
+    if isinstance(action_space, Nested) and any(isinstance(leaf, Box) for leaf in leaf_spaces(action_space)):
+        raise ConfigError(
+            "A Dict or Tuple of actions can hold only discrete spaces. Join continuous actions in one Box."
+        )
+    if not (size := mask_size(observation_space)):
+        return
+    if isinstance(action_space, Box):
+        raise ConfigError(f"The observation has an {MASK!r}, but the actions are continuous. Rename it.")
+    if size != sum(action_space.sizes):
+        raise ConfigError(
+            f"{MASK!r} has {size} flags, but {action_space} needs {sum(action_space.sizes)}: one for each "
+            "value of each of its entries."
+        )
 
 
 def bounds_of(space: Any) -> Bounds | None:
@@ -92,27 +93,31 @@ def bounds_of(space: Any) -> Bounds | None:
     return Bounds(*(jnp.broadcast_to(limit, space.shape) for limit in limits))
 
 
-def encoded_example(space: Space) -> Any:
-    """Shape and dtype of one encoded observation."""
-    return jax.eval_shape(space.encode, space.example())
-
-
 def action_example(space: Space) -> Any:
     """Shape and dtype of one action as a network gives it."""
     if isinstance(space, Box):
         return jax.ShapeDtypeStruct((space.size,), jnp.float32)
-    return space.example()
+    return jax.ShapeDtypeStruct(() if isinstance(space, Discrete) else (len(space.sizes),), jnp.int32)
 
 
-def as_input(space: Space, encoded: Array) -> Array:
-    """Encoded observations, which may be stored compactly, as the float32 that networks take."""
-    # Pixels that have become floats are normalised already, and must not shrink again.
-    scale = getattr(space, "scale", 1.0) if encoded.dtype == getattr(space, "dtype", None) else 1.0
-    return encoded.astype(jnp.float32) if scale == 1.0 else encoded / jnp.float32(scale)
+def _as_dict(spaces: Mapping[Any, Any]) -> Dict:
+    if not all(isinstance(name, str) for name in spaces):
+        raise ConfigError(f"The keys of a Dict space must be strings, but got {list(spaces)}.")
+    names = tuple(sorted(spaces, key=lambda name: (name == MASK, name)))
+    entries = {name: _as_entry(space) for name, space in spaces.items()}
+    return Dict(names, tuple(_as_flags(entries[name]) if name == MASK else entries[name] for name in names))
 
 
-def _with_shape(observation: Any, shape: tuple[int, ...]) -> Array:
-    array = jnp.asarray(observation)
-    if array.shape != shape:
-        raise ConfigError(f"Expected one observation of shape {shape}, but got {array.shape}.")
-    return array
+def _as_entry(space: Any) -> Space:
+    entry = as_space(space)
+    if mask_size(entry):
+        raise ConfigError(f"{MASK!r} must be an entry of the outermost Dict, where it is looked for.")
+    return entry
+
+
+def _as_flags(space: Space) -> Space:
+    if isinstance(space, Dict):
+        return Dict(space.names, tuple(map(_as_flags, space.spaces)))
+    if isinstance(space, Tuple):
+        return Tuple(tuple(map(_as_flags, space.spaces)))
+    return MultiBinary(space.example().shape)

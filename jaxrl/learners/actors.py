@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.envs.spaces import Space, as_input, encoded_example
+from jaxrl.envs.spaces import Space, check_spaces, encoded_example
 from jaxrl.errors import ConfigError
 from jaxrl.networks.actor_critic import (
     Actor,
@@ -20,6 +20,7 @@ from jaxrl.networks.actor_critic import (
     make_torso,
     unused_network_settings,
 )
+from jaxrl.networks.masks import apply_network
 
 
 class ChosenActor(NamedTuple):
@@ -34,6 +35,7 @@ def choose_actor(
     observation_space: Space, action_space: Space, settings: ActorSettings, network: nn.Module | None
 ) -> ChosenActor:
     """The default actor, or a user's `network` that gives a distribution or (distribution, value)."""
+    check_spaces(observation_space, action_space)
     has_value, module = False, network
     if module is None:
         module = Actor(make_torso(observation_space, settings), make_head(action_space, settings))
@@ -45,7 +47,7 @@ def choose_actor(
             check_network(module, observation_space, action_space, with_value=False)
 
     def distribution(params: Any, observation: Array) -> distrax.Distribution:
-        output: Any = module.apply(params, as_input(observation_space, observation))
+        output = apply_network(module, params, observation_space, observation)
         return output[0] if has_value else output
 
     unused = unused_network_settings(settings, action_space, network)

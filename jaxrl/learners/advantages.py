@@ -11,8 +11,9 @@ from jax import Array
 
 from jaxrl import ops
 from jaxrl.collectors.rollout import Rollout
-from jaxrl.envs.spaces import Space, action_example, as_input, encoded_example
+from jaxrl.envs.spaces import Space, action_example, encoded_example
 from jaxrl.errors import ConfigError
+from jaxrl.networks.masks import apply_network
 from jaxrl.settings import Settings, setting
 
 Forward = Callable[[Any, Array], tuple[distrax.Distribution, Array]]
@@ -39,7 +40,7 @@ def make_forward(network: nn.Module, observation_space: Space) -> Forward:
     """(params, one stored observation) -> (distribution, scalar value)."""
 
     def forward(params: Any, observation: Array) -> tuple[distrax.Distribution, Array]:
-        output: Any = network.apply(params, as_input(observation_space, observation))
+        output = apply_network(network, params, observation_space, observation)
         return output[0], jnp.reshape(output[1], ())
 
     return forward
@@ -74,7 +75,7 @@ def check_shapes(batch: Any, **shapes: tuple[int | str, ...]) -> None:
 
 def estimate_advantages(forward: Forward, params: Any, batch: Rollout, settings: AdvantageSettings) -> Sample:
     """Samples, `[num_steps * num_envs, ...]`, with GAE advantages and TD(lambda) targets."""
-    rows = jax.tree.map(lambda leaf: jnp.reshape(leaf, (-1, *leaf.shape[2:])), batch)
+    rows = jax.tree.map(lambda leaf: jnp.asarray(leaf).reshape(-1, *leaf.shape[2:]), batch)
 
     def score(row: Rollout) -> tuple[Array, Array, Array]:
         distribution, value = forward(params, row.observation)

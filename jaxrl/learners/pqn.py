@@ -67,7 +67,7 @@ def pqn(
         settings, params, size = state.settings, state.params["q"], batch.reward.size
         check_rollout(batch, q.observation_space, q.action_space)
         settings.check_batch(size)
-        rows = jax.tree.map(lambda leaf: jnp.reshape(leaf, (size, *leaf.shape[2:])), batch)
+        rows = jax.tree.map(lambda leaf: jnp.asarray(leaf).reshape(size, *leaf.shape[2:]), batch)
         next_values = ops.map_rows(
             lambda observation: q.values(params, observation).max(), rows.next_observation
         )

@@ -8,13 +8,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.collectors.base import Metrics
-from jaxrl.envs.spaces import as_input, as_space
+from jaxrl.envs.spaces import as_space, check_spaces
 from jaxrl.learners.base import Learner, LearnerState, Update, make_learner
 from jaxrl.learners.optimizers import Optimizer
 from jaxrl.learners.targets import TargetLoss, TargetSample, TargetSettings, check_actions, check_loss
 from jaxrl.networks.actor_critic import Actor, check_network, init_params, make_torso, unused_network_settings
 from jaxrl.networks.explorers import EpsilonExplorer, explorer_params
 from jaxrl.networks.heads import QHead
+from jaxrl.networks.masks import apply_network
 from jaxrl.settings import setting
 
 # What `exploration_fraction` is a share of when there is no `decay_steps`.
@@ -49,9 +50,10 @@ class QFunction:
     ):
         self.observation_space, self.action_space = as_space(observation_space), as_space(action_space)
         check_actions(self.action_space, continuous=False)
+        check_spaces(self.observation_space, self.action_space)
         self.unused = unused_network_settings(settings, self.action_space, network)
         if network is None:
-            network = Actor(make_torso(self.observation_space, settings), QHead(action_space.n))
+            network = Actor(make_torso(self.observation_space, settings), QHead(int(action_space.n)))
         else:
             check_network(
                 network, self.observation_space, self.action_space, with_value=False, kind=distrax.Greedy
@@ -63,10 +65,10 @@ class QFunction:
         return init_params(self.network, key, self.observation_space)
 
     def greedy(self, params: Any, observation: Array) -> Any:
-        return self.network.apply(params, as_input(self.observation_space, observation))
+        return apply_network(self.network, params, self.observation_space, observation)
 
     def values(self, params: Any, observation: Array) -> Array:
-        """Q(observation, a) for every a, for one stored observation."""
+        """Q(observation, a) for every a, for one stored observation. It is -inf where a mask forbids a."""
         return self.greedy(params, observation).preferences
 
     def error(self, params: Any, sample: TargetSample, settings: QSettings) -> tuple[Array, Metrics]:

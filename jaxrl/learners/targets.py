@@ -13,7 +13,7 @@ from jax import Array
 
 from jaxrl.collectors.base import Metrics
 from jaxrl.collectors.replay import Transitions
-from jaxrl.envs.spaces import Box, Space, action_example, as_input, encoded_example
+from jaxrl.envs.spaces import Box, Discrete, Space, action_example, as_input, encoded_example
 from jaxrl.errors import ConfigError
 from jaxrl.learners.optimizers import OptimizerSettings
 from jaxrl.networks.actor_critic import TorsoSettings, init_params
@@ -96,6 +96,11 @@ def check_loss(
 
 def check_actions(action_space: Space, *, continuous: bool) -> None:
     """Raise a `ConfigError`, naming the algorithms that fit, if the actions are of the other kind."""
+    if not isinstance(action_space, Box | Discrete):
+        raise ConfigError(
+            f"This algorithm needs {'a Box of continuous actions' if continuous else 'one Discrete action'}, "
+            f"but these are {type(action_space).__name__}. Use ppo, trpo, a2c or cem."
+        )
     if isinstance(action_space, Box) != continuous:
         kinds = ("continuous", "discrete") if continuous else ("discrete", "continuous")
         others = "dqn, pqn" if continuous else "sac, td3, ddpg"

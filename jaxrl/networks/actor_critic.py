@@ -8,10 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.envs.spaces import Box, Space, action_example, encoded_example
+from jaxrl.envs.nested_spaces import leaf_spaces
+from jaxrl.envs.spaces import Box, Discrete, Nested, Space, action_example, check_spaces, encoded_example
 from jaxrl.errors import ConfigError
-from jaxrl.networks.heads import CategoricalHead, GaussianHead, StateDependentHead
-from jaxrl.networks.torsos import CNN, MLP, Activation, dense
+from jaxrl.networks.distributions import MultiCategorical
+from jaxrl.networks.heads import CategoricalHead, GaussianHead, MultiCategoricalHead, StateDependentHead
+from jaxrl.networks.torsos import CNN, MLP, Activation, NestedCNN, Precision, dense, is_image
 from jaxrl.settings import Settings, setting
 
 
@@ -21,6 +23,9 @@ class TorsoSettings(Settings):
     channels: tuple[int, ...] = setting((16,), "Widths of the convolutions.", at_least=1)
     activation: Activation = setting("tanh", "Applied after each hidden layer.")
     layer_norm: bool = setting(False, "Normalise each hidden layer before its activation.")
+    precision: Precision = setting(
+        "default", "bfloat16 products in the hidden dense layers; weights stay float32."
+    )
 
 
 class ActorSettings(TorsoSettings):
@@ -77,17 +82,27 @@ class QCritic(nn.Module):
 
 def make_torso(observation_space: Space, settings: TorsoSettings) -> nn.Module:
     if settings.torso == "mlp":
-        return MLP(settings.hidden_sizes, settings.activation, settings.layer_norm)
-    shape = encoded_example(observation_space).shape
-    if len(shape) not in (2, 3):
-        raise ConfigError(f"torso='cnn' needs images, but the observations have shape {shape}.")
-    return CNN(settings.channels, settings.hidden_sizes, settings.activation, settings.layer_norm)
+        return MLP(settings.hidden_sizes, settings.activation, settings.layer_norm, settings.precision)
+    parts = [encoded_example(space) for space in leaf_spaces(observation_space)]
+    if not any(map(is_image, parts)):
+        shapes = " and ".join(str(part.shape) for part in parts)
+        raise ConfigError(f"torso='cnn' needs images, but the observations have shape {shapes}.")
+    layers = (
+        settings.channels,
+        settings.hidden_sizes,
+        settings.activation,
+        settings.layer_norm,
+        settings.precision,
+    )
+    return NestedCNN(observation_space, *layers) if isinstance(observation_space, Nested) else CNN(*layers)
 
 
 def make_head(action_space: Space, settings: ActorSettings, gaussian: Any = GaussianHead) -> nn.Module:
     """The head for these actions. `gaussian` is its class for continuous ones without gSDE."""
-    if not isinstance(action_space, Box):
+    if isinstance(action_space, Discrete):
         return CategoricalHead(action_space.n)
+    if not isinstance(action_space, Box):
+        return MultiCategoricalHead(action_space.sizes)
     if settings.gsde:
         return StateDependentHead(action_space.size, settings.initial_log_std, settings.gsde_period)
     return gaussian(action_space.size, settings.initial_log_std)
@@ -96,6 +111,7 @@ def make_head(action_space: Space, settings: ActorSettings, gaussian: Any = Gaus
 def make_actor_critic(
     observation_space: Space, action_space: Space, settings: ActorCriticSettings
 ) -> ActorCritic:
+    check_spaces(observation_space, action_space)
     return ActorCritic(
         torso=make_torso(observation_space, settings),
         head=make_head(action_space, settings),
@@ -119,6 +135,8 @@ def unused_network_settings(
     unused = {}
     if settings.torso != "cnn":
         unused["channels"] = "unless torso='cnn'"
+    if not settings.hidden_sizes:
+        unused["precision"] = "without hidden dense layers"
     if not getattr(settings, "gsde", False):
         unused["gsde_period"] = "unless gsde=True"
     if not isinstance(action_space, Box):
@@ -142,7 +160,10 @@ def check_network(
 
     `kind` is the class that its distribution must have, if the learner takes only one.
     """
+    check_spaces(observation_space, action_space)
     action_shape = action_example(action_space).shape
+    sizes = None if isinstance(action_space, Box | Discrete) else action_space.sizes
+    kind = kind or (MultiCategorical if sizes else None)
     wanted = f"a {kind.__name__ if kind else 'distrax'} distribution over actions of shape {action_shape}"
     if with_value:
         wanted = f"a pair: {wanted}, and a scalar value"
@@ -155,7 +176,8 @@ def check_network(
         shapes = distribution.batch_shape, distribution.event_shape, jnp.size(value)
         if shapes != ((), action_shape, 1):
             raise ValueError("batch shape {}, event shape {} and {} values".format(*shapes))
-        if getattr(distribution, "num_categories", None) != getattr(action_space, "n", None):
+        choices = getattr(distribution, "num_categories", None), getattr(distribution, "sizes", None)
+        if choices != (getattr(action_space, "n", None), sizes):
             raise ValueError(f"a {type(distribution).__name__} that does not fit {action_space}")
         if kind and not isinstance(distribution, kind):
             raise ValueError(f"a {type(distribution).__name__}")

@@ -5,6 +5,7 @@ from typing import Any
 import distrax
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 # Keeps gSDE's log-probability finite where every feature is zero.
@@ -77,8 +78,39 @@ class SquashedGaussian(distrax.Distribution):
         return jax.vmap(self.reparameterize)(noise)
 
 
-class EpsilonGreedy(distrax.EpsilonGreedy):
-    """distrax's, but its mode is the best action even at epsilon = 1."""
+class EpsilonGreedy(distrax.Categorical):
+    """The best action or, with probability `epsilon`, any whose preference is not -inf."""
+
+    def __init__(self, preferences: Array, epsilon: Any):
+        allowed = preferences != -jnp.inf
+        uniform = allowed / allowed.sum(-1, keepdims=True)
+        super().__init__(probs=(1 - epsilon) * distrax.Greedy(preferences).probs + epsilon * uniform)
+        self.preferences, self.epsilon = preferences, epsilon
 
     def mode(self) -> Array:
+        """The best action, even at epsilon = 1."""
         return jnp.argmax(self.preferences, axis=-1).astype(jnp.int32)
+
+
+class MultiCategorical(distrax.Independent):
+    """Independent choices, the i-th among `sizes[i]` values. Their `logits` lie end to end."""
+
+    def __init__(self, logits: Array, sizes: tuple[int, ...]):
+        if logits.shape != (sum(sizes),):
+            raise ValueError(f"sizes {sizes} need logits of shape {(sum(sizes),)}, not {logits.shape}")
+        self.flat_logits, self.sizes = logits, tuple(sizes)
+        super().__init__(distrax.Categorical(logits=self.by_entry(logits, -jnp.inf)), 1)
+
+    def by_entry(self, flat: Array, padding: Any) -> Array:
+        """One row for each choice, padded to the longest."""
+        if len(set(self.sizes)) == 1:
+            return flat.reshape(len(self.sizes), -1)
+        rows = jnp.split(flat, np.cumsum(self.sizes)[:-1])
+        longest = max(self.sizes)
+        return jnp.stack([jnp.pad(row, (0, longest - len(row)), constant_values=padding) for row in rows])
+
+    def flatten(self, rows: Array) -> Array:
+        """The inverse of `by_entry`."""
+        if len(set(self.sizes)) == 1:
+            return rows.ravel()
+        return jnp.concatenate([row[:size] for row, size in zip(rows, self.sizes, strict=True)])

@@ -13,6 +13,7 @@ from jax import Array
 from jaxrl.networks.distributions import (
     CorrelatedGaussian,
     EpsilonGreedy,
+    MultiCategorical,
     SquashedGaussian,
     StateDependentGaussian,
 )
@@ -35,6 +36,8 @@ def draw_noise(distribution: distrax.Distribution, key: Array, shape: tuple[int,
     distribution = _before_tanh(distribution)
     if type(distribution) in _CATEGORICAL:
         return jax.random.gumbel(key, (*shape, distribution.num_categories), jnp.float32)
+    if isinstance(distribution, MultiCategorical):
+        return draw_noise(distribution.distribution, key, (*shape, len(distribution.sizes)))
     if isinstance(distribution, StateDependentGaussian):
         # A seed stands for each matrix: the matrices of a whole rollout would not fit in memory.
         return jax.random.bits(key, shape, jnp.uint32)
@@ -47,7 +50,9 @@ def sample_with(distribution: distrax.Distribution, noise: Array) -> Array:
     if isinstance(distribution, SquashedGaussian):
         return jnp.tanh(sample_with(distribution.gaussian, noise))
     if type(distribution) in _CATEGORICAL:
-        return jnp.argmax(distribution.logits + noise).astype(jnp.int32)
+        return jnp.argmax(distribution.logits + noise, -1).astype(jnp.int32)
+    if isinstance(distribution, MultiCategorical):
+        return sample_with(distribution.distribution, noise)
     if isinstance(distribution, StateDependentGaussian):
         return distribution.with_weights_from(noise)
     if _is_gaussian(distribution):

@@ -11,8 +11,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.envs.spaces import Box, Space
-from jaxrl.networks.distributions import CorrelatedGaussian, EpsilonGreedy
+from jaxrl.envs.spaces import Box, Discrete, Space
+from jaxrl.networks.distributions import CorrelatedGaussian, EpsilonGreedy, MultiCategorical
 
 
 class Explorer(nn.Module):
@@ -59,7 +59,14 @@ class UniformActor(nn.Module):
     action_space: Space
 
     def __call__(self, observation: Array) -> distrax.Distribution:
-        if isinstance(self.action_space, Box):
-            high = jnp.ones(self.action_space.size, jnp.float32)
-            return distrax.Independent(distrax.Uniform(-high, high), 1)
-        return distrax.Categorical(logits=jnp.zeros(self.action_space.n, jnp.float32))
+        return uniform_actions(self.action_space)
+
+
+def uniform_actions(space: Space) -> distrax.Distribution:
+    if isinstance(space, Box):
+        high = jnp.ones(space.size, jnp.float32)
+        return distrax.Independent(distrax.Uniform(-high, high), 1)
+    logits = jnp.zeros(sum(space.sizes), jnp.float32)
+    return (
+        distrax.Categorical(logits) if isinstance(space, Discrete) else MultiCategorical(logits, space.sizes)
+    )

@@ -5,7 +5,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.networks.distributions import SquashedGaussian, StateDependentGaussian
+from jaxrl.networks.distributions import MultiCategorical, SquashedGaussian, StateDependentGaussian
 from jaxrl.networks.torsos import dense
 
 # Small output weights make the first policy the same in every state.
@@ -18,6 +18,16 @@ class CategoricalHead(nn.Module):
     @nn.compact
     def __call__(self, features: Array) -> distrax.Distribution:
         return distrax.Categorical(logits=dense(self.num_actions, _OUTPUT_GAIN)(features))
+
+
+class MultiCategoricalHead(nn.Module):
+    """Several choices at once: MultiDiscrete, MultiBinary, or a Dict or Tuple of discrete actions."""
+
+    sizes: tuple[int, ...]
+
+    @nn.compact
+    def __call__(self, features: Array) -> distrax.Distribution:
+        return MultiCategorical(dense(sum(self.sizes), _OUTPUT_GAIN)(features), self.sizes)
 
 
 class GaussianHead(nn.Module):

@@ -13,7 +13,7 @@ from flax import traverse_util
 from jaxrl import files, ops
 from jaxrl.envs import spaces
 from jaxrl.errors import ConfigError
-from jaxrl.networks import actor_critic, explorers, heads, torsos
+from jaxrl.networks import actor_critic, explorers, heads, recurrent, torsos
 from jaxrl.networks.policy import Policy
 
 FORMAT_VERSION = 1
@@ -24,9 +24,15 @@ _BUILT_IN = {
     for cls in (
         spaces.Box,
         spaces.Discrete,
+        spaces.MultiDiscrete,
+        spaces.MultiBinary,
+        spaces.Dict,
+        spaces.Tuple,
         torsos.MLP,
         torsos.CNN,
+        torsos.NestedCNN,
         heads.CategoricalHead,
+        heads.MultiCategoricalHead,
         heads.GaussianHead,
         heads.StateDependentHead,
         heads.ConditionalGaussianHead,
@@ -38,6 +44,7 @@ _BUILT_IN = {
         explorers.EpsilonExplorer,
         actor_critic.Actor,
         actor_critic.ActorCritic,
+        recurrent.RecurrentActorCritic,
     )
 }
 

@@ -1,19 +1,24 @@
 """Flax modules that turn one observation into a feature vector."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.envs.spaces import Nested
 from jaxrl.networks.initializers import orthogonal
 
 Activation = Literal["tanh", "relu", "elu", "gelu", "swish"]
+Precision = Literal["default", "bfloat16"]
+
+_PRODUCTS: dict[str, Any] = {"default": None, "bfloat16": jax.lax.DotAlgorithmPreset.BF16_BF16_F32}
 
 
-def dense(size: int, gain: float = math.sqrt(2)) -> nn.Dense:
-    return nn.Dense(size, kernel_init=orthogonal(gain))
+def dense(size: int, gain: float = math.sqrt(2), precision: Precision = "default") -> nn.Dense:
+    return nn.Dense(size, kernel_init=orthogonal(gain), precision=_PRODUCTS[precision])
 
 
 class MLP(nn.Module):
@@ -22,12 +27,15 @@ class MLP(nn.Module):
     hidden_sizes: tuple[int, ...] = (64, 64)
     activation: Activation = "tanh"
     layer_norm: bool = False
+    precision: Precision = "default"
 
     @nn.compact
     def __call__(self, observation: Array) -> Array:
         features = observation.reshape(-1)
         for size in self.hidden_sizes:
-            features = _activate(dense(size)(features), self.activation, self.layer_norm)
+            features = _activate(
+                dense(size, precision=self.precision)(features), self.activation, self.layer_norm
+            )
         return features
 
 
@@ -41,6 +49,7 @@ class CNN(nn.Module):
     hidden_sizes: tuple[int, ...] = (128,)
     activation: Activation = "relu"
     layer_norm: bool = False
+    precision: Precision = "default"
 
     @nn.compact
     def __call__(self, observation: Array) -> Array:
@@ -54,7 +63,32 @@ class CNN(nn.Module):
                 kernel_init=orthogonal(math.sqrt(2)),
             )
             image = _activate(convolution(image), self.activation, self.layer_norm)
-        return MLP(self.hidden_sizes, self.activation, self.layer_norm)(image)
+        return MLP(self.hidden_sizes, self.activation, self.layer_norm, self.precision)(image)
+
+
+class NestedCNN(nn.Module):
+    """For a Dict or Tuple: convolutions over each of its images, then an MLP over those and the rest."""
+
+    space: Nested
+    channels: tuple[int, ...] = (16,)
+    hidden_sizes: tuple[int, ...] = (128,)
+    activation: Activation = "relu"
+    layer_norm: bool = False
+    precision: Precision = "default"
+
+    @nn.compact
+    def __call__(self, observation: Array) -> Array:
+        parts = [
+            CNN(self.channels, (), self.activation, self.layer_norm)(part) if is_image(part) else part.ravel()
+            for part in jax.tree.leaves(self.space.unflatten(observation))
+        ]
+        return MLP(self.hidden_sizes, self.activation, self.layer_norm, self.precision)(
+            jnp.concatenate(parts)
+        )
+
+
+def is_image(array: Array) -> bool:
+    return array.ndim in (2, 3)
 
 
 def _activate(values: Array, activation: Activation, layer_norm: bool) -> Array:

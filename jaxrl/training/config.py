@@ -12,8 +12,11 @@ import tomli_w
 from jaxrl import files
 from jaxrl.algorithms import ALGORITHMS
 from jaxrl.assembly import PARTS, Algorithm, Recipe
+from jaxrl.envs.adapter import Env
+from jaxrl.envs.make import make_env
+from jaxrl.envs.names import names_code
 from jaxrl.errors import ConfigError, unknown_name
-from jaxrl.training.job import Job, RunSettings
+from jaxrl.training.job import Job, RunSettings, as_arguments
 
 TABLES = ("sweep", "env_params", "env_kwargs")
 _KEYS = ("algorithm", "env", "preset", "backend", "custom", *TABLES, *RunSettings.rules())
@@ -27,14 +30,19 @@ def describe(job: Job) -> dict[str, Any]:
         for name, value in first.items()
         if name not in job.sweep and all(name in other and other[name] == value for other in others)
     }
-    config = {"algorithm": algo.name, "env": algo.env.name, "preset": algo.preset}
+    config = {
+        "algorithm": algo.name,
+        "env": algo.env.name,
+        "preset": algo.preset,
+        "backend": algo.backend.name,
+    }
     config |= {**vars(job.run), "steps": job.steps, **shared, "sweep": job.sweep}
     custom = list(algo.parts)
     if ALGORITHMS.get(algo.name) is not algo.recipe:
         custom.append("algorithm")
     if algo.env.arguments is not None and _is_plain(algo.env.arguments):
         config |= algo.env.arguments
-    else:
+    if "env_kwargs" not in config or names_code(algo.env.name):
         custom.append("env")
     config["custom"] = custom
     # Through JSON, so that it equals the same config read back from a summary.
@@ -47,10 +55,40 @@ def find_recipe(name: Any) -> Recipe:
     return ALGORITHMS[name]
 
 
-def build(config: Mapping[str, Any]) -> tuple[Algorithm, dict[str, Any]]:
-    """The algorithm that `config` names, and the arguments for `train`."""
-    if custom := config.get("custom"):
-        parts = " and ".join(map(str, np.atleast_1d(custom)))
+def with_env(config: Mapping[str, Any], env: str | None) -> dict[str, Any]:
+    """`config` from a file, with `env` from the user. Only the user can name a module to import."""
+    custom = list(np.atleast_1d(config.get("custom") or []))
+    if env is not None:
+        return {**config, "env": env, "custom": [part for part in custom if part != "env"]}
+    if names_code(name := config.get("env")):
+        raise ConfigError(
+            f"The environment {name!r} is code, and a file never makes jaxrl import code. If you trust it, "
+            "name it again: after --env, as the ENV of `jaxrl train`, or in the algo= of jaxrl.resume."
+        )
+    return {**config, "custom": custom}
+
+
+def member_env(summary: Mapping[str, Any], member: int, env: str | None = None) -> Env:
+    """The environment that a member of a saved run trained on, or the `env` that the user names."""
+    saved = summary["config"]
+    config = with_env(saved, env)
+    if "env" in config["custom"]:
+        raise ConfigError(
+            "This run used an environment object, which a file cannot hold. Name it with --env MODULE:NAME, "
+            "or pass it to jaxrl.evaluate."
+        )
+    was_object = "env" in saved.get("custom", ()) and not names_code(saved["env"])
+    if config["env"] != saved["env"] and not was_object:
+        return make_env(env)
+    swept = as_arguments(summary["members"][member]["settings"]).get("env_params", {})
+    return make_env(config["env"], config.get("env_params", {}) | swept or None, config.get("env_kwargs"))
+
+
+def build(config: Mapping[str, Any], env: str | None = None) -> tuple[Algorithm, dict[str, Any]]:
+    """The algorithm that `config` names, and the arguments for `train`. `env` is as in `with_env`."""
+    config = with_env(config, env)
+    if custom := config["custom"]:
+        parts = " and ".join(map(str, custom))
         raise ConfigError(
             f"This run was built in Python with its own {parts}, which a file cannot hold. Build the "
             "algorithm again, and pass it to jaxrl.train or as algo= to jaxrl.resume."

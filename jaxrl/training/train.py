@@ -77,13 +77,15 @@ def resume(
     steps: float | None = None,
     *,
     algo: Algorithm | None = None,
+    backend: str | None = None,
     progress: bool = True,
     devices: int | None = None,
     callback: Callback | None = None,
 ) -> Run:
     """Continue a saved run from its last checkpoint, to its own budget or to a new total of `steps`.
 
-    A run that was built from your own parts needs the same `algo` again.
+    A run that was built from your own parts needs the same `algo` again. `backend` overrides the saved
+    one, or that of `algo`.
     """
     folder = Path(path).expanduser().absolute()
     with contextlib.ExitStack() as stack:
@@ -98,7 +100,11 @@ def resume(
         if steps == budget and saved["status"] in ("finished", "failed"):
             return _checked(run_folder.load(folder, algo=algo))
 
-        job = run_folder.saved_job(saved, algo, steps=steps)
+        if backend is not None and isinstance(algo, Algorithm):
+            algo = algo.rebuild(backend=backend)
+        job = run_folder.saved_job(
+            saved, algo, backend or saved["config"].get("backend", "auto"), steps=steps
+        )
         population, summary = _prepare(job, devices, callback)
         summary["compile_seconds"] += saved["compile_seconds"]
         summary["train_seconds"] = saved["train_seconds"]
@@ -127,7 +133,7 @@ def _prepare(job: Job, devices: int | None, callback: Any) -> tuple[Population, 
 
 def _check_is_same(given: Mapping[str, Any], saved: Mapping[str, Any]) -> None:
     # A setting that only one side has was added by a later release, unless it is one of these.
-    compared = (given.keys() & saved.keys() | {"custom", *config.TABLES}) - {"steps", "preset"}
+    compared = (given.keys() & saved.keys() | {"custom", *config.TABLES}) - {"steps", "preset", "backend"}
     for name in sorted(compared):
         if given.get(name) != saved.get(name):
             raise ConfigError(f"algo has {name}={given.get(name)}, but the saved run has {saved.get(name)}.")

@@ -5,31 +5,18 @@ import numpy as np
 import pytest
 from gymnax.wrappers.purerl import FlattenObservationWrapper, GymnaxWrapper, LogWrapper
 
+import jaxrl
 from jaxrl.envs.make import make_env
 from jaxrl.envs.spaces import action_example, encoded_example
+from tests.envs.worlds import play
 from tests.toys import Clock, assert_close, types_of
 
 OFFLINE = [name for name in gymnax.registered_envs if not name.startswith("MNISTBandit")]
 
 
-def play(env, actions):
-    """The state before each step, and the step."""
-
-    def step(state, inputs):
-        result = env.step(inputs[0], state, inputs[1], env.params, env.bounds())
-        return result.state, (state, result)
-
-    def run(key):
-        reset_key, key = jax.random.split(key)
-        chances = env.draw(key, env.params, (len(actions),))
-        return jax.lax.scan(step, env.reset(reset_key, env.params)[1], (chances, actions))[1]
-
-    return jax.device_get(jax.jit(run)(jax.random.key(0)))
-
-
 @pytest.mark.parametrize("name", OFFLINE)
 @jax.numpy_rank_promotion("allow")  # gymnax's Swimmer relies on it.
-def test_types_are_stable_and_match_the_spaces(name):
+def test_types_are_stable_and_match_the_spaces_and_ppo_takes_them(name):
     env = make_env(name)
 
     def first_step(key, action):
@@ -46,6 +33,10 @@ def test_types_are_stable_and_match_the_spaces(name):
         assert types_of(each) == types_of(encoded_example(env.observation_space))
     outcome = [(leaf.shape, leaf.dtype) for leaf in (step.reward, step.terminated, step.truncated)]
     assert outcome == [((), np.float32), ((), bool), ((), bool)]
+
+    algo = jaxrl.ppo(env, preset=False, hidden_sizes=(), num_envs=2, num_steps=2, num_minibatches=1)
+    before = jax.eval_shape(algo.init, jax.random.key(0))
+    assert types_of(jax.eval_shape(algo.update, before)[0]) == types_of(before)
 
 
 @pytest.mark.parametrize(

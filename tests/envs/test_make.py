@@ -1,7 +1,6 @@
 import gymnax
 import numpy as np
 import pytest
-from gymnax.wrappers.compat import LegacyStepAPIWrapper
 
 from jaxrl import ConfigError
 from jaxrl.envs.make import make_env
@@ -11,6 +10,11 @@ from tests.toys import Clock, ClockParams
 class Branching(Clock):
     def step_env(self, key, state, action, params):
         return super().step_env(key, state, action if action > 0 else -action, params)
+
+
+class NoFinal(Clock):
+    def step(self, *arguments):
+        return *super().step(*arguments)[:5], {}
 
 
 def test_overrides_and_whole_parameters_agree():
@@ -32,6 +36,12 @@ def test_a_named_environment_can_be_rebuilt_from_its_arguments():
     assert make_env(Clock()).arguments is None
 
 
+def test_a_module_gives_a_class_or_a_function_that_also_returns_parameters():
+    assert make_env("tests.toys:Clock", env_kwargs={"continuous": True}).action_space.shape == (1,)
+    env = make_env("gymnax:make", {"g": 3}, {"env_id": "Pendulum-v1"})
+    assert (env.name, env.params.g, env.arguments["env_params"]) == ("gymnax:make", 3, {"g": 3})
+
+
 def test_an_array_parameter_takes_a_list():
     torques = make_env("Acrobot-v1", {"available_torque": [-2, 0, 2]}).params.available_torque
     assert (torques.tolist(), torques.dtype) == ([-2, 0, 2], np.float32)
@@ -51,8 +61,16 @@ def test_an_array_parameter_takes_a_list():
         (["CartPole-v1", ClockParams()], "own parameters"),
         (["Acrobot-v1", {"available_torque": [1, 2]}], r"shape \(3,\)"),
         (["Acrobot-v1", {"available_torque": ["a", "b", "c"]}], r"shape \(3,\)"),
-        ([Branching()], "Branching cannot be traced"),
-        ([LegacyStepAPIWrapper(Clock())], "terminated, truncated, info"),
+        ([Branching()], r"Branching cannot be traced: Python branches .* test_make.py, line \d+: return"),
+        ([NoFinal()], "terminated, truncated, info"),
+        (["CartPole-v1", None, 3], "env_kwargs must be a dict"),
+        (["CartPole-v1", None, 0], "env_kwargs must be a dict"),
+        (["no_such_module:Maze"], "No module named 'no_such_module'"),
+        (["tests.toys:Maze"], "no attribute 'Maze'"),
+        (["tests/toys.py:Clock"], "Name a module, not a file"),
+        (["tests.toys:ClockParams"], "must be an object with reset"),
+        (["tests.toys:Clock", None, {"size": 3}], "cannot be built with {'size': 3}"),
+        (["barx/ant"], "Did you mean 'brax'"),
     ],
 )
 def test_mistakes_are_named(arguments, message):
