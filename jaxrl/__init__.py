@@ -12,8 +12,12 @@ if TYPE_CHECKING:
     from jaxrl.algorithms.policy_gradient import a2c, ppo
     from jaxrl.algorithms.trpo import trpo
     from jaxrl.assembly import Algorithm, State, algorithm
+    from jaxrl.envs.check import check_env
     from jaxrl.networks.policy import Policy
     from jaxrl.networks.policy_file import load_policy
+    from jaxrl.reports.exporting import export
+    from jaxrl.reports.plots import plot
+    from jaxrl.reports.video import render
     from jaxrl.settings import Settings, setting
     from jaxrl.training.evaluation import evaluate
     from jaxrl.training.program import compiler_options
@@ -28,8 +32,12 @@ _SUBPACKAGES = ("collectors", "envs", "learners", "networks", "ops", "testing")
 _HOMES = {
     "algorithms": ("a2c", "cem", "ddpg", "dqn", "pqn", "ppo", "sac", "td3", "trpo"),
     "assembly": ("Algorithm", "State", "algorithm"),
+    "envs.check": ("check_env",),
     "networks.policy": ("Policy",),
     "networks.policy_file": ("load_policy",),
+    "reports.exporting": ("export",),
+    "reports.plots": ("plot",),
+    "reports.video": ("render",),
     "settings": ("Settings", "setting"),
     "training.evaluation": ("evaluate",),
     "training.program": ("compiler_options",),
@@ -49,19 +57,23 @@ __all__ = [
     "a2c",
     "algorithm",
     "cem",
+    "check_env",
     "collectors",
     "compiler_options",
     "ddpg",
     "dqn",
     "envs",
     "evaluate",
+    "export",
     "learners",
     "load",
     "load_policy",
     "networks",
     "ops",
+    "plot",
     "ppo",
     "pqn",
+    "render",
     "resume",
     "sac",
     "setting",

@@ -12,6 +12,9 @@ _COMMANDS = {
     "train": "Train an algorithm on an environment, as in: jaxrl train ppo CartPole-v1",
     "resume": "Continue or extend a saved run.",
     "eval": "Evaluate the policy of a saved run.",
+    "plot": "Draw the learning curves of one saved run, or compare several.",
+    "render": "Write a GIF of one episode of a saved run's policy.",
+    "export": "Write a saved run's policy as a program that runs without jaxrl.",
     "list": "Show the algorithms, the environments and the tuned presets.",
 }
 

@@ -4,7 +4,7 @@ import functools
 import operator
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,10 @@ import pandas as pd
 
 from jaxrl.errors import ConfigError
 from jaxrl.networks.policy import Policy
+from jaxrl.reports import groups, tables
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Run:
@@ -39,6 +43,9 @@ class Run:
             f"<Run {config['algorithm']} on {config['env']}: {self.summary['status']}, "
             f"{len(self.members)} x {self.env_steps.max():,} steps{score}>"
         )
+
+    def _repr_html_(self) -> str:
+        return tables.to_html(self)
 
     @property
     def members(self) -> list[dict[str, Any]]:
@@ -79,12 +86,23 @@ class Run:
 
     def table(self) -> pd.DataFrame:
         """One row per member: its seed, swept settings, steps and return."""
-        swept = self.summary["config"].get("sweep", {})
+        swept = groups.swept(self)
         rows = [
-            {"seed": m["seed"], **{name: _label(m["settings"][name]) for name in swept}} for m in self.members
+            {"seed": m["seed"], **{name: groups.plain(m["settings"][name]) for name in swept}}
+            for m in self.members
         ]
         table = pd.DataFrame(rows)
         return table.assign(env_steps=self.env_steps, **{"return": self.returns}).rename_axis("member")
+
+    def scores(self, by: groups.By = None) -> pd.DataFrame:
+        """One row per swept setting: the interquartile mean of its returns, and a 95% interval."""
+        return tables.scores(self, by)
+
+    def plot(self, metric: str = "episode_return", **options: Any) -> "Figure":
+        """A learning curve for each swept setting. The options are those of `jaxrl.plot`."""
+        from jaxrl.reports.plots import plot
+
+        return plot(self, metric=metric, **options)
 
     def policy(self, member: int | None = None) -> Policy:
         """A member's policy; the best member's by default."""
@@ -94,11 +112,6 @@ class Run:
             raise ConfigError(f"member must be from 0 to {count - 1}, but got {member!r}.")
         cohort, row = self.members[operator.index(member)]["slot"]
         return jax.tree.map(lambda leaf: jnp.asarray(leaf[row]), self._policies(cohort))
-
-
-def _label(value: Any) -> Any:
-    """A swept value that `groupby` neither refuses nor drops."""
-    return tuple(value) if isinstance(value, list) else "none" if value is None else value
 
 
 def curves_table(columns: dict[str, np.ndarray], seeds: list[int]) -> pd.DataFrame:

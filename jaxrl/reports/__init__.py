@@ -1,0 +1,1 @@
+"""Statistics, plots, tables, video and export. Each module loads only the libraries that it needs."""

@@ -1,0 +1,80 @@
+"""Tables of results, and their forms as CSV and HTML, in which names from users stay text."""
+
+import html
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxrl import files
+from jaxrl.reports import groups
+from jaxrl.reports.statistics import estimate
+
+_MOST_ROWS_SHOWN = 20
+# A spreadsheet runs a cell that starts like this. A quote is escaped too, so that escaping can be undone.
+_FORMULA = re.compile(r"[=+\-@\t\r\n']")
+
+
+def scores(run: groups.Results, by: groups.By = None) -> pd.DataFrame:
+    """One row per group: its settings, its members, and their returns' interquartile mean and interval."""
+    found, returns = groups.group_members(run, groups.choose_settings([run], by)), run.returns
+    padded = np.full((max(len(group.members) for group in found), len(found)), np.nan)
+    for column, group in enumerate(found):
+        padded[: len(group.members), column] = returns[group.members]
+    result = estimate(padded)
+    return pd.DataFrame([group.settings for group in found]).assign(
+        members=[len(group.members) for group in found],
+        failed=[groups.count_failures(run, group) for group in found],
+        iqm=result.iqm,
+        low=result.low,
+        high=result.high,
+    )
+
+
+def to_html(run: groups.Results) -> str:
+    """What a notebook shows for a run: a heading, its scores and, folded away, its settings."""
+    summary, config, table = run.summary, run.summary["config"], scores(run)
+    members, title = summary["members"], f"{config['algorithm']} on {config['env']}"
+    facts = (
+        f"{summary['status']}; {len(members):,} x {max(member['env_steps'] for member in members):,} steps; "
+        f"compiled in {summary['compile_seconds']:.1f} s, trained in {summary['train_seconds']:.1f} s"
+    )
+    note = ""
+    if len(table) > _MOST_ROWS_SHOWN:
+        note = f"<p>The best {_MOST_ROWS_SHOWN} of {len(table):,} settings; run.scores() has all.</p>"
+        table = table.sort_values("iqm", ascending=False, kind="stable").head(_MOST_ROWS_SHOWN)
+    rows = table.drop(columns=["iqm", "low", "high", *([] if table["failed"].any() else ["failed"])])
+    rows["greedy return (IQM)"] = table["iqm"].map(_number)
+    rows["95% interval"] = [
+        "" if np.isnan(low) else f"{_number(low)} to {_number(high)}"
+        for low, high in zip(table["low"], table["high"], strict=True)
+    ]
+    settings = {name: value for name, value in config.items() if name not in ("algorithm", "env", "sweep")}
+    # The classes keep Jupyter from reading text between two "$" as a formula.
+    return (
+        '<div class="tex2jax_ignore mathjax_ignore">'
+        f"<p><b>{html.escape(title)}</b>: {html.escape(facts)}</p>"
+        f"{rows.to_html(index=False, escape=True, border=0, float_format='{:.6g}'.format)}{note}"
+        f"<details><summary>Settings</summary>{html.escape(groups.spell(settings))}</details></div>"
+    )
+
+
+def to_csv(table: pd.DataFrame) -> str:
+    """CSV text in which a quote goes before any name or text that a spreadsheet would run."""
+    text = table.select_dtypes(exclude=["number", "bool"])
+    safe = table.assign(**{name: text[name].map(_escape) for name in text}).rename(columns=_escape)
+    return safe.to_csv(index=False, lineterminator="\n")
+
+
+def read_csv(path: files.PathLike) -> pd.DataFrame:
+    """A table of numbers from `to_csv`, with its columns' own names."""
+    return pd.read_csv(path).rename(columns=lambda name: name.removeprefix("'"))
+
+
+def _escape(value: Any) -> Any:
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+
+def _number(value: float) -> str:
+    return "" if np.isnan(value) else f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
