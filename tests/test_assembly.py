@@ -38,8 +38,14 @@ STATIC = {
     "torso": "cnn",
     "channels": (4,),
     "gsde_period": 2,
+    "gru_size": 3,
 }
-REFUSED = {"torso": "needs images", "channels": "no effect", "gsde_period": "no effect"}
+REFUSED = {
+    "torso": "needs images",
+    "channels": "no effect",
+    "gsde_period": "no effect",
+    "gru_size": "no effect",
+}
 NETWORK = ActorCritic(MLP((3,)), CategoricalHead(3))
 
 

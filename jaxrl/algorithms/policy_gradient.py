@@ -7,6 +7,8 @@ from jaxrl.assembly import algorithm
 from jaxrl.collectors import Collector
 from jaxrl.envs.adapter import Env
 from jaxrl.learners import Learner
+from jaxrl.learners.minibatches import check_sequences
+from jaxrl.networks.recurrent import RecurrentActorCritic
 
 
 class PPO(learners.PPOSettings, collectors.RolloutSettings):
@@ -18,7 +20,7 @@ class PPO(learners.PPOSettings, collectors.RolloutSettings):
 def ppo(env: Env, settings: PPO, **parts: Any) -> tuple[Collector, Learner]:
     """Proximal policy optimisation, for discrete or continuous actions."""
     learner = learners.ppo(env.observation_space, env.action_space, settings, **parts)
-    return collectors.rollout(env, settings), learner
+    return _with_rollout(env, settings, learner)
 
 
 class A2C(learners.A2CSettings, collectors.RolloutSettings):
@@ -32,4 +34,10 @@ class A2C(learners.A2CSettings, collectors.RolloutSettings):
 def a2c(env: Env, settings: A2C, **parts: Any) -> tuple[Collector, Learner]:
     """Advantage actor-critic, for discrete or continuous actions."""
     learner = learners.a2c(env.observation_space, env.action_space, settings, **parts)
+    return _with_rollout(env, settings, learner)
+
+
+def _with_rollout(env: Env, settings: PPO | A2C, learner: Learner) -> tuple[Collector, Learner]:
+    if isinstance(learner.network, RecurrentActorCritic):
+        check_sequences(settings.num_envs, settings)
     return collectors.rollout(env, settings), learner

@@ -3,7 +3,7 @@
 from jaxrl.collectors.base import Collector, CollectorState
 from jaxrl.collectors.episodes import Episodes, EpisodeSettings, Scored, candidate_episodes, episodes
 from jaxrl.collectors.replay import ReplaySettings, Transitions, replay
-from jaxrl.collectors.rollout import Rollout, RolloutSettings, rollout
+from jaxrl.collectors.rollout import RecurrentRollout, Rollout, RolloutSettings, rollout
 from jaxrl.collectors.vine import Branches, VineSettings, vine
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "CollectorState",
     "EpisodeSettings",
     "Episodes",
+    "RecurrentRollout",
     "ReplaySettings",
     "Rollout",
     "RolloutSettings",

@@ -62,11 +62,16 @@ def episode_returns(
 ) -> Array:
     """The undiscounted return of each of `episodes` episodes, each cut off after `max_steps`."""
 
-    def act(key: Array, time: Array, observation: Array) -> Array:
-        return policy.act(observation, None if greedy else jax.random.fold_in(key, time))
+    def act(key: Array, time: Array, observation: Array, memory: Array | None = None) -> Any:
+        action, memory = policy.act_from(
+            observation, memory, None if greedy else jax.random.fold_in(key, time)
+        )
+        return (action, memory) if policy.recurrent else action
 
     keys = jax.random.split(key, episodes + 1)
-    players = start_players(env, keys[0], env_params, keys[1:])
+    players = start_players(env, keys[0], env_params, keys[1:])._replace(
+        memory=policy.initial_memory(episodes)
+    )
     with kernels.Backend(backend).active():
         return play(env, act, players, env_params, policy.bounds, max_steps=max_steps).episode_return
 

@@ -20,6 +20,7 @@ class Player(NamedTuple):
     env_state: Any
     key: Array
     plan: Any
+    memory: Array | None = None
 
 
 class Played(NamedTuple):
@@ -33,6 +34,7 @@ class Played(NamedTuple):
 class _Progress(NamedTuple):
     observation: Array
     env_state: Any
+    memory: Array | None
     alive: Array
     episode_return: Array
     length: Array
@@ -46,7 +48,7 @@ def start_players(env: Env, key: Array, env_params: Any, plans: Any) -> Player:
 
 def play(
     env: Env,
-    act: Callable[[Any, Array, Array], Array],
+    act: Callable[..., Any],
     players: Player,
     env_params: Any,
     bounds: Bounds | None,
@@ -58,22 +60,28 @@ def play(
 
     `act(plan, time, observation)` gives one action, and `record` picks what to keep of a step.
     Records are zero after an episode's end. Players with the same key meet the same randomness.
+    If the players have a `memory`, `act` also takes that, and gives (action, memory).
     """
     # What follows an episode's end is masked out, so one restart will do for every step.
     chances = jax.vmap(env.draw, (0, None))(players.key, env_params)
 
     def step(progress: _Progress, fixed: tuple[Chance, Any], time: Array) -> tuple[_Progress, Any]:
-        (observation, env_state, alive, total, length), (chance, plan) = progress, fixed
-        action = act(plan, time, observation)
+        (observation, env_state, memory, alive, total, length), (chance, plan) = progress, fixed
+        if memory is None:
+            action = act(plan, time, observation)
+        else:
+            action, memory = act(plan, time, observation, memory)
         result = env.step(_chance_at(chance, time), env_state, action, env_params, bounds)
         kept = result.reward, record(observation, action, result.reward)
         reward, row = jax.tree.map(lambda leaf: jnp.where(alive, leaf, jnp.zeros_like(leaf)), kept)
         goes_on = alive & ~(result.terminated | result.truncated)
-        return _Progress(result.observation, result.state, goes_on, total + reward, length + alive), row
+        return _Progress(
+            result.observation, result.state, memory, goes_on, total + reward, length + alive
+        ), row
 
     count, fixed = len(players.observation), (chances, players.plan)
     tallies = jnp.ones(count, bool), jnp.zeros(count, jnp.float32), jnp.zeros(count, jnp.int32)
-    start = _Progress(players.observation, players.env_state, *tallies)
+    start = _Progress(players.observation, players.env_state, players.memory, *tallies)
     if fused := kernels.attempt(
         "rollout", kernels.play_rows, step, start, fixed, max_steps, lambda p: p.alive
     ):

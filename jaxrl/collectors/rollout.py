@@ -44,21 +44,29 @@ class Rollout(NamedTuple):
     next_observation: Array
 
 
+class RecurrentRollout(NamedTuple):
+    """A recurrent policy's rollout, and each environment's memory before its first step."""
+
+    steps: Rollout
+    memory: Array
+
+
 def rollout(env: Env, settings: RolloutSettings) -> Collector:
     def init(key: Array, env_params: Any, policy: Policy, settings: Any) -> CollectorState:
         state = start_envs(env, key, env_params, settings)
+        example, _ = policy.distribution_from(state.observation[0], policy.initial_memory())
         return state._replace(
             return_moments=ops.init_moments() if settings.normalize_rewards else None,
-            noise_memory=start_memory(policy.distribution(state.observation[0]), settings.num_envs),
+            store=policy.initial_memory(settings.num_envs),
+            noise_memory=start_memory(example, settings.num_envs),
         )
 
-    def collect(
-        state: CollectorState, policy: Policy, settings: Any
-    ) -> tuple[CollectorState, Rollout, Metrics]:
-        state, raw = run_envs(env, state, policy, settings.num_steps)
+    def collect(before: CollectorState, policy: Policy, settings: Any) -> tuple[CollectorState, Any, Metrics]:
+        state, raw = run_envs(env, before, policy, settings.num_steps)
         state, metrics = record_rollout(state, raw, settings.gamma)
         # The policy holds the statistics that it acted on, so the learner sees the same inputs.
-        return state, normalize_rollout(raw, policy, state.return_moments), metrics
+        steps = normalize_rollout(raw, policy, state.return_moments)
+        return state, RecurrentRollout(steps, before.store) if policy.recurrent else steps, metrics
 
     return Collector(init, collect, settings.num_envs * settings.num_steps, shardable=True)
 
@@ -66,27 +74,37 @@ def rollout(env: Env, settings: RolloutSettings) -> Collector:
 def run_envs(
     env: Env, state: CollectorState, policy: Policy, num_steps: int
 ) -> tuple[CollectorState, Rollout]:
-    """Step every environment `num_steps` times. Only the actor and the dynamics are in the loop."""
+    """Step every environment `num_steps` times. Only the actor and the dynamics are in the loop.
+
+    A recurrent policy's memories are in `state.store`.
+    """
     shape = num_steps, len(state.observation)
     key, env_key, action_key = jax.random.split(state.key, 3)
     chances = env.draw(env_key, state.env_params, shape)
-    example = policy.distribution(state.observation[0])
+    example, _ = policy.distribution_from(state.observation[0], policy.initial_memory())
     noise = draw_noise(example, action_key, shape)
-    memory = state.noise_memory or start_memory(example, shape[1])
 
     def step(carry: Any, draws: Any) -> tuple[Any, Rollout]:
-        (env_state, observation, memory), (chance, noise) = carry, draws
-        distribution = policy.distribution(observation)
-        if memory:
-            noise = recall(distribution, memory, noise)
+        (env_state, observation, noise_memory, memory), (chance, noise) = carry, draws
+        distribution, memory = policy.distribution_from(observation, memory)
+        if noise_memory:
+            noise = recall(distribution, noise_memory, noise)
         action = sample_with(distribution, noise)
         result = env.step(chance, env_state, action, state.env_params, state.bounds)
-        if memory:
-            memory = memory.after_step(noise, result.terminated | result.truncated)
+        if noise_memory:
+            noise_memory = noise_memory.after_step(noise, result.terminated | result.truncated)
+        if policy.recurrent:
+            memory = jnp.where(result.terminated | result.truncated, 0.0, memory)
         outcome = result.reward, result.terminated, result.truncated, result.final_observation
-        return (result.state, result.observation, memory), Rollout(observation, action, *outcome)
+        return (result.state, result.observation, noise_memory, memory), Rollout(
+            observation, action, *outcome
+        )
 
-    envs, draws = (state.env_state, state.observation, memory), (chances, noise)
+    memories = (
+        state.noise_memory or start_memory(example, shape[1]),
+        state.store if policy.recurrent else None,
+    )
+    envs, draws = (state.env_state, state.observation, *memories), (chances, noise)
     sharded = shape[1] % shards.count() == 0
     if sharded:
         envs, draws = shards.own_part(envs), shards.own_part(draws, axis=1)
@@ -94,9 +112,14 @@ def run_envs(
     envs, raw = fused or jax.lax.scan(ops.with_fast_products(jax.vmap(step)), envs, draws)
     if sharded:
         envs, raw = shards.gather(envs), shards.gather(raw, axis=1)
-    env_state, observation, memory = envs
-    memory = memory if state.noise_memory else None
-    return state._replace(key=key, env_state=env_state, observation=observation, noise_memory=memory), raw
+    env_state, observation, noise_memory, memory = envs
+    return state._replace(
+        key=key,
+        env_state=env_state,
+        observation=observation,
+        store=memory if policy.recurrent else state.store,
+        noise_memory=noise_memory if state.noise_memory else None,
+    ), raw
 
 
 def record_rollout(state: CollectorState, raw: Rollout, gamma: Array) -> tuple[CollectorState, Metrics]:

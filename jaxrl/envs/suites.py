@@ -31,6 +31,8 @@ class Simulation(Environment):
     def __init__(self, simulator: Any, max_steps_in_episode: int = 1000, action_repeat: int = 1):
         self.simulator, self.action_repeat = simulator, action_repeat
         self._limit = max_steps_in_episode
+        # Under jit the physics is traced once, and the dicts that it writes into are copies.
+        self._reset, self._step = jax.jit(simulator.reset), jax.jit(simulator.step)
         self._observation = jax.eval_shape(lambda: self.reset_env(jax.random.key(0), None)[0])
 
     @property
@@ -50,15 +52,13 @@ class Simulation(Environment):
 
     def reset_env(self, key: Array, params: Any) -> tuple[Any, Any]:
         # Playground keeps its key in the state, and as raw words it is an array like the rest.
-        state = self.simulator.reset(jax.random.bits(key, (2,), jnp.uint32))
+        state = self._reset(jax.random.bits(key, (2,), jnp.uint32))
         return _seen(state.obs), SimulationState(state, jnp.zeros((), jnp.int32))
 
     def step_env(self, key: Array, state: Any, action: Any, params: Any) -> Any:
-        # Simulators write into their state's dicts, so they get a copy.
-        simulated = jax.tree.map(lambda leaf: leaf, state.simulator)
-        reward, done = jnp.zeros(()), jnp.zeros((), bool)
+        simulated, reward, done = state.simulator, jnp.zeros(()), jnp.zeros((), bool)
         for _ in range(self.action_repeat):
-            simulated = self.simulator.step(simulated, action)
+            simulated = self._step(simulated, action)
             reward, done = reward + jnp.where(done, 0.0, simulated.reward), done | (simulated.done != 0)
         return _seen(simulated.obs), SimulationState(simulated, state.time + 1), reward, done, {}
 
@@ -93,5 +93,5 @@ def _import_extra(module: str, extra: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         raise ConfigError(
-            f'This environment needs an extra ({error}). Install it with: pip install "jaxrl[{extra}]"'
+            f'This needs jaxrl[{extra}] ({error}). In a clone of jaxrl, run: pip install ".[{extra}]"'
         ) from error

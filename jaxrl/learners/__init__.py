@@ -1,6 +1,6 @@
 """Learners: `init` and `update(state, batch)` pairs that know spaces but no environment."""
 
-from jaxrl.collectors import Branches, Episodes, Rollout, Transitions
+from jaxrl.collectors import Branches, Episodes, RecurrentRollout, Rollout, Transitions
 from jaxrl.learners.a2c import A2CSettings, a2c, a2c_loss
 from jaxrl.learners.advantages import AdvantageSettings, Sample, estimate_advantages, make_forward
 from jaxrl.learners.base import Learner, LearnerState, make_learner
@@ -31,6 +31,7 @@ __all__ = [
     "PPOSettings",
     "PQNSettings",
     "ParameterSettings",
+    "RecurrentRollout",
     "Rollout",
     "SACSettings",
     "Sample",

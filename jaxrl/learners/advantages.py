@@ -82,7 +82,12 @@ def estimate_advantages(forward: Forward, params: Any, batch: Rollout, settings:
         return distribution.log_prob(row.action), value, forward(params, row.next_observation)[1]
 
     log_prob, value, next_value = ops.map_rows(score, rows)
-    advantage = ops.gae(
+    advantage = gae_of(batch, value, next_value, settings).ravel()
+    return Sample(rows.observation, rows.action, log_prob, value, advantage, advantage + value)
+
+
+def gae_of(batch: Rollout, value: Array, next_value: Array, settings: AdvantageSettings) -> Array:
+    return ops.gae(
         batch.reward,
         value.reshape(batch.reward.shape),
         next_value.reshape(batch.reward.shape),
@@ -90,8 +95,7 @@ def estimate_advantages(forward: Forward, params: Any, batch: Rollout, settings:
         batch.truncated,
         gamma=settings.gamma,
         gae_lambda=settings.gae_lambda,
-    ).ravel()
-    return Sample(rows.observation, rows.action, log_prob, value, advantage, advantage + value)
+    )
 
 
 def standardize(advantages: Array) -> Array:

@@ -11,18 +11,17 @@ from jax import Array
 
 from jaxrl import ops
 from jaxrl.collectors.base import Metrics
-from jaxrl.collectors.rollout import Rollout
+from jaxrl.collectors.rollout import RecurrentRollout
 from jaxrl.envs.spaces import Space, action_example, as_space, encoded_example
 from jaxrl.errors import ConfigError
 from jaxrl.learners.advantages import (
     AdvantageSettings,
     Sample,
     check_rollout,
-    estimate_advantages,
     make_forward,
-    standardize,
 )
 from jaxrl.learners.base import Learner, LearnerState, make_learner
+from jaxrl.learners.minibatches import of_sequences, of_steps
 from jaxrl.learners.optimizers import Optimizer, OptimizerLike, OptimizerSettings, adam
 from jaxrl.networks.actor_critic import (
     ActorCriticSettings,
@@ -31,6 +30,7 @@ from jaxrl.networks.actor_critic import (
     make_actor_critic,
     unused_network_settings,
 )
+from jaxrl.networks.recurrent import RecurrentActorCritic
 from jaxrl.settings import setting
 
 Loss = Callable[[distrax.Distribution, Array, Sample, Any], tuple[Array, Metrics]]
@@ -42,6 +42,8 @@ class EpochSettings(ActorCriticSettings, OptimizerSettings, AdvantageSettings):
     value_coefficient: float = setting(0.5, "Weight of the value loss.", at_least=0)
     entropy_coefficient: float = setting(0.01, "Weight of the entropy bonus.", at_least=0)
     target_kl: float | None = setting(None, "End an update once KL passes 1.5 times this.", above=0)
+    recurrent: bool = setting(False, "Remember the episode in a GRU after each torso.")
+    gru_size: int = setting(64, "Units in each GRU.", at_least=1)
 
     def check_batch(self, size: int) -> None:
         if size % self.num_minibatches:
@@ -112,7 +114,10 @@ def ppo(
     loss: Loss = ppo_loss,
     **changes: Any,
 ) -> Learner:
-    """A learner on `Rollout` batches that were collected with its current parameters."""
+    """A learner on `Rollout` batches that were collected with its current parameters.
+
+    With `recurrent=True`, or a `RecurrentActorCritic` as the network, it takes a `RecurrentRollout`.
+    """
     settings = settings or PPOSettings()
     settings = settings.replace(**(vars(settings) | changes))
     observation_space, action_space = as_space(observation_space), as_space(action_space)
@@ -122,11 +127,10 @@ def ppo(
         limits = ["target_kl", "clip_range", "value_clip_range"] if loss is ppo_loss else ["target_kl"]
         unused |= dict.fromkeys(limits, "with one gradient step per update")
     is_stock = network is None and loss is ppo_loss
-    if network is None:
-        network = make_actor_critic(observation_space, action_space, settings)
-    else:
-        check_network(network, observation_space, action_space, with_value=True)
-    forward = make_forward(network, observation_space)
+    if network is not None or not settings.recurrent:
+        unused["gru_size"] = "unless recurrent=True" if network is None else "with your own network="
+    network = _choose_network(observation_space, action_space, settings, network)
+    recurrent = isinstance(network, RecurrentActorCritic)
     if not is_stock:
         check_loss(loss, network, observation_space, action_space, settings)
 
@@ -134,38 +138,29 @@ def ppo(
         params = init_params(network, key, observation_space)
         return params, descent.init(params, settings)
 
-    def update(state: LearnerState, batch: Rollout) -> tuple[LearnerState, Metrics]:
-        settings, size = state.settings, batch.reward.size
-        check_rollout(batch, observation_space, action_space)
-        settings.check_batch(size)
+    def update(state: LearnerState, batch: Any) -> tuple[LearnerState, Metrics]:
+        settings, steps = state.settings, _steps_of(batch, network)
+        check_rollout(steps, observation_space, action_space)
+        settings.check_batch(size := steps.reward.size)
         key, shuffle_key = jax.random.split(state.key)
-        samples = estimate_advantages(forward, state.params, batch, settings)
-        indices = ops.minibatch_indices(
-            shuffle_key,
-            size,
-            num_epochs=settings.num_epochs,
-            num_minibatches=settings.num_minibatches,
-        )
-        minibatches = ops.take_rows(samples._replace(observation=None), indices)  # type: ignore[arg-type]
-        if settings.normalize_advantages:
-            minibatches = minibatches._replace(advantage=standardize(minibatches.advantage))
 
-        def sample_loss(params: Any, row: tuple[Array, Sample]) -> tuple[Array, Metrics]:
-            # Observations can be large, so each is fetched only as it is used.
-            sample = row[1]._replace(observation=ops.take_rows(samples.observation, row[0]))
-            distribution, value = forward(params, sample.observation)
+        def step_loss(distribution: Any, value: Array, sample: Sample) -> tuple[Array, Metrics]:
             total, metrics = loss(distribution, value, sample, settings)
             kl = ops.approximate_kl(distribution.log_prob(sample.action) - sample.log_prob)
             return total, {**metrics, "kl": kl}
+
+        samples, minibatches, row_loss = (of_sequences if recurrent else of_steps)(
+            network, observation_space, step_loss, state.params, batch, shuffle_key, settings
+        )
 
         def too_far(metrics: Metrics) -> Array:
             return metrics["kl"] > 1.5 * settings.target_kl
 
         params, optimizer_state, metrics = descent.descend(
-            sample_loss,
+            row_loss,
             state.params,
             state.optimizer_state,
-            (indices, minibatches),
+            minibatches,
             settings,
             state.steps,
             stop=None if settings.target_kl is None else too_far,
@@ -175,3 +170,30 @@ def ppo(
 
     learner = make_learner(init, update, network, settings, given=changes, unused=unused)
     return learner._replace(minibatches=settings.num_minibatches)
+
+
+def _choose_network(
+    observation_space: Space, action_space: Space, settings: EpochSettings, own: nn.Module | None
+) -> nn.Module:
+    if own is None:
+        plain = make_actor_critic(observation_space, action_space, settings)
+        if not settings.recurrent:
+            return plain
+        return RecurrentActorCritic(plain.torso, plain.head, plain.critic_torso, settings.gru_size)
+    recurrent = isinstance(own, RecurrentActorCritic)
+    if settings.recurrent and not recurrent:
+        raise ConfigError("With recurrent=True, network= must be a jaxrl.networks.RecurrentActorCritic.")
+    check_network(own, observation_space, action_space, with_value=True, with_memory=recurrent)
+    return own
+
+
+def _steps_of(batch: Any, network: nn.Module) -> Any:
+    recurrent = isinstance(network, RecurrentActorCritic)
+    if recurrent != isinstance(batch, RecurrentRollout):
+        wanted = "RecurrentRollout" if recurrent else "Rollout"
+        raise ConfigError(f"This network learns from a {wanted}, but the batch is a {type(batch).__name__}.")
+    if not recurrent:
+        return batch
+    if jnp.shape(batch.memory) != (shape := jnp.shape(batch.steps.reward)[1:] + network.memory_shape):
+        raise ConfigError(f"batch.memory must have shape {shape}, but has {jnp.shape(batch.memory)}.")
+    return batch.steps

@@ -154,6 +154,7 @@ def check_network(
     action_space: Space,
     *,
     with_value: bool,
+    with_memory: bool = False,
     kind: type | None = None,
 ) -> None:
     """Raise a `ConfigError` unless a user's network has the outputs that a learner needs.
@@ -171,7 +172,8 @@ def check_network(
 
     def check(key: Array) -> None:
         params = init_params(network, key, observation_space)
-        output = network.apply(params, jnp.zeros(encoded_example(observation_space).shape))
+        output: Any = network.apply(params, jnp.zeros(encoded_example(observation_space).shape))
+        output = output[:2] if with_memory else output
         distribution, value = output if with_value else (output, 0.0)
         shapes = distribution.batch_shape, distribution.event_shape, jnp.size(value)
         if shapes != ((), action_shape, 1):

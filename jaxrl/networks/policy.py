@@ -39,9 +39,9 @@ class Policy:
     def recurrent(self) -> bool:
         return isinstance(self.network, RecurrentActorCritic)
 
-    def initial_memory(self) -> Array | None:
-        """What `step` takes at the start of an episode. It is None unless the policy is recurrent."""
-        return self.network.initial_memory() if self.recurrent else None
+    def initial_memory(self, *batch: int) -> Array | None:
+        """What `step` takes at the start of an episode, or of a `batch` of them. None unless recurrent."""
+        return jnp.zeros((*batch, *self.network.memory_shape), jnp.float32) if self.recurrent else None
 
     def step(self, observation: Any, memory: Array | None, key: Array | None = None) -> tuple[Any, Any]:
         """The action for one raw observation, and the memory for the next."""

@@ -36,25 +36,22 @@ class GRU(nn.Module):
 class RecurrentActorCritic(nn.Module):
     """(observation, memory) to (distribution, value, memory). Each torso feeds a GRU of its own.
 
-    A step is `embed`, `remember` and then `read`. Only `remember` has to run in order.
+    A step is `embed`, `remember` and then `read`. Only `remember` has to run in order. An episode starts
+    with a memory of zeros.
     """
 
     torso: nn.Module
     head: nn.Module
     critic_torso: nn.Module | None = None
-    memory_size: int = 64
+    gru_size: int = 64
 
     def setup(self) -> None:
-        self.cells = [GRU(self.memory_size) for _ in range(2 if self.critic_torso else 1)]
+        self.cells = [GRU(self.gru_size) for _ in range(2 if self.critic_torso else 1)]
         self.value = dense(1, gain=1.0)
 
     @property
     def memory_shape(self) -> tuple[int]:
-        return ((2 if self.critic_torso else 1) * self.memory_size,)
-
-    @nn.nowrap
-    def initial_memory(self) -> Array:
-        return jnp.zeros(self.memory_shape, jnp.float32)
+        return ((2 if self.critic_torso else 1) * self.gru_size,)
 
     def embed(self, observation: Array) -> list[Array]:
         torsos = [self.torso, self.critic_torso] if self.critic_torso else [self.torso]
@@ -65,10 +62,11 @@ class RecurrentActorCritic(nn.Module):
         return jnp.concatenate([cell(part, projected) for cell, part, projected in parts])
 
     def read(self, memory: Array) -> tuple[distrax.Distribution, Array]:
-        return self.head(memory[: self.memory_size]), self.value(memory[-self.memory_size :])[0]
+        return self.head(memory[: self.gru_size]), self.value(memory[-self.gru_size :])[0]
 
     def __call__(
         self, observation: Array, memory: Array | None = None
     ) -> tuple[distrax.Distribution, Array, Array]:
-        memory = self.remember(self.initial_memory() if memory is None else memory, self.embed(observation))
+        memory = jnp.zeros(self.memory_shape, jnp.float32) if memory is None else memory
+        memory = self.remember(memory, self.embed(observation))
         return *self.read(memory), memory

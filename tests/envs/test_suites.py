@@ -59,7 +59,7 @@ def test_each_of_a_batch_restarts_afresh_when_its_own_episode_ends():
 @pytest.mark.parametrize(("extra", "module"), [("brax", "brax.envs"), ("playground", "mujoco_playground")])
 def test_a_missing_extra_gives_the_install_command(extra, module, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(ConfigError, match=rf'pip install "jaxrl\[{extra}\]"'):
+    with pytest.raises(ConfigError, match=rf'pip install "\.\[{extra}\]"'):
         make_env(f"{extra}/task")
 
 

@@ -103,12 +103,12 @@ def test_the_vine_proposes_only_allowed_actions_and_gives_stand_ins_no_weight():
 @pytest.mark.parametrize(
     ("recipe", "sizes", "settings"),
     [
-        (jaxrl.a2c, (3, 4), {**ROLLOUT, "num_epochs": 1}),
+        (jaxrl.a2c, (3, 4), {**ROLLOUT, "num_epochs": 1, "recurrent": True, "gru_size": 2}),
         (jaxrl.trpo, (3, 4), {**ROLLOUT, "cg_iterations": 2}),
         (jaxrl.cem, (4,), {"batch_size": 16}),
         (jaxrl.dqn, (4,), {"num_envs": 8, "learning_starts": 64, "buffer_size": 256, "batch_size": 256}),
     ],
-    ids=["a2c", "trpo", "cem", "dqn"],
+    ids=["recurrent a2c", "trpo", "cem", "dqn"],
 )
 def test_training_takes_no_forbidden_action_and_learns_from_the_masked_policy(recipe, sizes, settings):
     algo = recipe(Doors(sizes), hidden_sizes=(), normalize_observations=True, **settings)
