@@ -10,6 +10,7 @@ call; "scan" is a plain `jax.jit` of `init` and a scan over `update`, vmapped ov
 import argparse
 import contextlib
 import copy
+import functools
 import importlib
 import json
 import os
@@ -25,6 +26,9 @@ from typing import Any
 from benchmarks.workload import Workload
 
 Runner = Callable[[], Any]
+
+# The sides share one accelerator, so none may reserve it all.
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 
 
 def all_workloads() -> dict[str, Workload]:
@@ -80,21 +84,24 @@ def rejax_with_our_options(work: Workload, steps: int, seeds: int) -> tuple[Runn
     return rejax_side(work, steps, seeds, compiler_options())
 
 
-def build(work: Workload) -> Any:
+def build(work: Workload, **options: Any) -> Any:
     import jaxrl
 
-    return getattr(jaxrl, work.algorithm)(work.env, preset=False, **work.settings)
+    return getattr(jaxrl, work.algorithm)(work.env, preset=False, **work.settings, **options)
 
 
-def train_side(work: Workload, steps: int, seeds: int) -> tuple[Runner, float]:
+def train_side(work: Workload, steps: int, seeds: int, **options: Any) -> tuple[Runner, float]:
     import jaxrl
 
-    algo = build(work)
+    build(work)
+    began = time.perf_counter()
+    algo = build(work, **options)
+    built = time.perf_counter() - began
 
     def run(budget: int = steps + algo.initial_steps) -> Any:
         return jaxrl.train(algo, budget, seeds=seeds, eval_episodes=1, progress=False)
 
-    return run, run(algo.initial_steps + algo.steps_per_update).summary["compile_seconds"]
+    return run, built + run(algo.initial_steps + algo.steps_per_update).summary["compile_seconds"]
 
 
 def scan_side(work: Workload, steps: int, seeds: int) -> tuple[Runner, float]:
@@ -110,7 +117,14 @@ def scan_side(work: Workload, steps: int, seeds: int) -> tuple[Runner, float]:
     return compiled(train, seeds)
 
 
-SIDES = {"rejax": rejax_side, "rejax-tuned": rejax_with_our_options, "train": train_side, "scan": scan_side}
+SIDES = {
+    "rejax": rejax_side,
+    "rejax-tuned": rejax_with_our_options,
+    "train": train_side,
+    "scan": scan_side,
+    "fused": functools.partial(train_side, backend="fused"),
+    "fused-bf16": functools.partial(train_side, backend="fused", precision="bfloat16"),
+}
 
 
 def serve(name: str, side: str) -> None:
@@ -135,7 +149,9 @@ def serve(name: str, side: str) -> None:
         print(json.dumps({"rate": rate, "peak": peak}), flush=True)
 
 
-def compare(name: str, sides: list[str], rounds: int) -> None:
+def compare(name: str, sides: list[str], rounds: int, *, together: bool = False) -> None:
+    """With `together`, the sides compile at the same time, which needs cores to spare."""
+
     def answer(worker: Any) -> dict[str, Any]:
         if not (line := worker.stdout.readline()):
             sys.exit(f"A side of {name} failed; its error is above.")
@@ -149,7 +165,8 @@ def compare(name: str, sides: list[str], rounds: int) -> None:
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1
             )
             workers[side] = stack.enter_context(worker)
-            facts[side] = answer(worker)
+            facts[side] = None if together else answer(worker)
+        facts = {side: known or answer(workers[side]) for side, known in facts.items()}
         results: dict[str, list[Any]] = {side: [] for side in sides}
         for _ in range(rounds):
             for side, worker in workers.items():
@@ -183,8 +200,6 @@ def main() -> None:
     flags = parser.parse_args()
     if flags.serve:
         return serve(flags.workloads[0], flags.serve)
-    # The sides share one accelerator, so none may reserve it all.
-    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     if not (names := [name for name in all_workloads() if name.startswith(tuple(flags.workloads))]):
         parser.error("no workload has that name")
     for name in names:

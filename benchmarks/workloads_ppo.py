@@ -44,4 +44,6 @@ WORKLOADS = {
     "other-deep": ppo("MountainCar-v0", 256, 32, 4, (5, 200), hidden=(256, 256, 256), activation="relu"),
     "other-seeds": ppo("Pendulum-v1", 32, 48, 6, (50, 400), seeds=(5, 100), hidden=(32, 32)),
     "other-invaders": ppo("SpaceInvaders-MinAtar", 16, 64, 2, (60, 400), hidden=(128,), activation="relu"),
+    # Small enough for Triton's interpreter.
+    "rehearsal": ppo("CartPole-v1", 2, 4, 1, (1, 1), hidden=(16,), epochs=1),
 }

@@ -72,7 +72,7 @@ class Memory:
     def store(self, code: Any, value: "Value", mask: Node | None = None) -> None:
         """Write `value`, in the rows where `mask` holds."""
         if isinstance(value, Tile) and not self.pointer.per_row:
-            stores = [(self.addresses(), value.node, _mask(self.shape))]
+            stores = [(self._addresses(), value.node, _mask(self.shape))]
         else:
             nodes = list(as_lanes(value).flat)
             words = [word for node in nodes for word in split_key(node)] if is_key(self.dtype) else nodes
@@ -82,8 +82,13 @@ class Memory:
             given = [node for node in arguments if node is not None]
             code.write(f"tl.store({', '.join(['{}'] * len(given))})", *given)
 
-    def addresses(self) -> Node:
-        row, column = _indices(self.shape)
+    def load_tile(self, *, transposed: bool = False) -> Node:
+        """With zeros in the padding."""
+        addresses, mask = self._addresses(transposed), _mask(self.shape[:: -1 if transposed else 1])
+        return Node("tl.load({})", addresses) if mask is None else Node("tl.load({}, {}, 0)", addresses, mask)
+
+    def _addresses(self, transposed: bool = False) -> Node:
+        row, column = _indices(self.shape[::-1])[::-1] if transposed else _indices(self.shape)
         return Node(f"{{}} + ({{}} * {self.shape[-1]} + {{}})", self.pointer, row, column)
 
 
@@ -138,10 +143,7 @@ def as_tile(value: Value) -> Tile:
     if isinstance(value, Tile):
         return value
     if isinstance(value, Memory) and not value.pointer.per_row:
-        mask = _mask(value.shape)
-        if mask is None:
-            return Tile(Node("tl.load({})", value.addresses()), value.shape)
-        return Tile(Node("tl.load({}, {}, 0)", value.addresses(), mask), value.shape)
+        return Tile(value.load_tile(), value.shape)
     lanes, (height, width) = as_lanes(value), tile_shape(value.shape)
     if lanes.ndim == 2 and (only_node(lanes) is None or lanes.flat[0].per_row):
         missing = [node.template for node in lanes.flat if isinstance(node, Missing)]

@@ -105,8 +105,8 @@ class Code:
     def evaluate(self, roots: Iterable[Node]) -> list[str]:
         """Write whatever `roots` still need, and give their names."""
         roots = list(roots)
-        loads = [node for node in self._unwritten(roots) if isinstance(node, Load)]
-        for node in self._unwritten([*loads, *roots]):
+        loads = [node for node in self.unwritten(roots) if isinstance(node, Load)]
+        for node in self.unwritten([*loads, *roots]):
             if isinstance(node, Missing):
                 raise Untranslatable(node.template)
             lines, names = self._blocks[node.depth]
@@ -116,6 +116,13 @@ class Code:
                 lines.append(f"{names[expression]} = {expression}")
             names[node] = names[expression]
         return [self._name(node) for node in roots]
+
+    def nearest_first(self, roots: Iterable[Node]) -> Iterator[Node]:
+        """Each root in turn, always the one that needs least, so that few temporaries are alive at once."""
+        waiting = list(roots)
+        while waiting:
+            waiting.remove(nearest := min(waiting, key=lambda node: len(self.unwritten([node]))))
+            yield nearest
 
     def variable(self, first: Node) -> Node:
         """A name that the next loop reads and assigns."""
@@ -149,7 +156,7 @@ class Code:
     def _name(self, node: Node) -> str:
         return self._blocks[node.depth].names[node]
 
-    def _unwritten(self, roots: list[Node]) -> list[Node]:
+    def unwritten(self, roots: list[Node]) -> list[Node]:
         """Depth first, which finishes with one root's temporaries before it starts on the next."""
         order, seen, stack = [], set(), [(node, False) for node in reversed(roots)]
         while stack:

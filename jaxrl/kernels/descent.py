@@ -17,7 +17,6 @@ from jax import Array
 
 from jaxrl.kernels import tiles
 from jaxrl.kernels.arrays import (
-    Memory,
     Tile,
     all_rows,
     as_lanes,
@@ -29,6 +28,7 @@ from jaxrl.kernels.arrays import (
 )
 from jaxrl.kernels.code import Node, constant
 from jaxrl.kernels.kernel import RESIDENT_WEIGHTS, Kernel, types_of, weight_count
+from jaxrl.kernels.launch import has_large_shared_memory
 from jaxrl.kernels.translator import Traced
 
 # A minibatch of more rows than this is shared between programs.
@@ -36,7 +36,7 @@ ROWS_IN_ONE_PROGRAM = 512
 _ROWS_PER_PARTIAL = 128
 # About one for each multiprocessor of a large GPU.
 _MOST_PARTIALS = 128
-_SUMMED_COLUMNS = 128
+_SUMMED_ROWS, _SUMMED_COLUMNS = 64, 128
 _UNROLLED_STEPS = 32
 
 
@@ -80,7 +80,8 @@ class _Descent:
         self.gradient = Traced(sample_gradient, types_of(carry[0]), types_of(minibatches, 2))
         self.advance = Traced(advance, types_of(carry), *self.gradient.result)
         self.resident = weight_count(carry[0]) <= RESIDENT_WEIGHTS
-        self.kernel = functools.partial(Kernel, rows=64 if self.resident else 32, warps=8)
+        self.rows = 64 if has_large_shared_memory() else 32 if self.resident else 16
+        self.kernel = functools.partial(Kernel, rows=self.rows, warps=8)
         # In a flat gradient, every array starts on a multiple of 16 elements, so loads are wide.
         sizes = (-(-leaf.size // 16) * 16 for leaf in jax.tree.leaves(self.gradient.result))
         *self.starts, size = itertools.accumulate(sizes, initial=0)
@@ -101,27 +102,24 @@ class _Descent:
             kernel.assign(nodes_of(carry), nodes_of(_held(advanced, types)))
         last = kernel.outputs(types)
         kernel.store(last, each_node(kernel.final, carry))
-        return kernel.finish((last, rows))()
+        return kernel.run((last, rows))
 
     def partial_gradients(self, params: Any, step: Array) -> Array:
         """`[programs, size]`, whose sum is the flat mean gradient and metrics of one minibatch."""
-        programs = min(math.ceil(self.count / _ROWS_PER_PARTIAL), _MOST_PARTIALS)
-        kernel = self.kernel("gradient", programs=programs)
-        partials = kernel.output((programs, self.size), np.float32, zeroed=not self.resident)
+        few = min(math.ceil(self.count / _ROWS_PER_PARTIAL), _MOST_PARTIALS)
+        kernel = self.kernel("gradient", programs=few if self.resident else math.ceil(self.count / self.rows))
+        partials = kernel.output((kernel.programs, self.size), np.float32)
         weights, own = jax.tree.map(kernel.input, params), self.unflatten(partials[kernel.program].part)
         if self.resident:
             kernel.store(own, self._means(kernel, weights, kernel.input(step).load(0)))
-            return kernel.finish(partials)()
-        # Large gradients do not fit in registers, so each block adds its own in memory, last layer first.
-        with self._blocks(kernel) as turn:
-            weights = jax.tree.map(kernel.reloaded, weights)
-            sums = self._block_sums(kernel, weights, kernel.input(step).load(0), turn)
-            for memory, value in reversed(list(zip(*map(jax.tree.leaves, (own, sums)), strict=True))):
-                here = Memory(Node("{}", memory.pointer, depth=kernel.depth), memory.shape, memory.dtype)
-                old = as_tile(here) if isinstance(value, Tile) else here
-                here.store(kernel, each_node(_add, old, each_node(self._mean, value)))
-                kernel.write("tl.debug_barrier()")
-        return kernel.finish(partials)()
+        else:
+            # A large gradient does not fit in registers, so a program has one block and stores as it goes.
+            sums = self._block_sums(kernel, weights, kernel.input(step).load(0), constant(0, np.int32))
+            means = jax.tree.leaves(each_node(self._mean, sums))
+            stores = {nodes_of(pair[1])[0]: pair for pair in zip(jax.tree.leaves(own), means, strict=True)}
+            for node in kernel.nearest_first(stores):
+                kernel.store(*stores[node])
+        return kernel.run(partials)
 
     def sum_and_step(self, carry: Any, partials: Array) -> Any:
         """Each program sums some columns. The last to finish sees them all, so it clips and steps."""
@@ -129,39 +127,59 @@ class _Descent:
         kernel = Kernel("step", programs=programs, rows=16, warps=8 if self.resident else 16)
         total, finished = kernel.output((self.size,), np.float32), kernel.output((), np.int32, zeroed=True)
         columns = Node(f"{{}} * {_SUMMED_COLUMNS} + tl.arange(0, {_SUMMED_COLUMNS})", kernel.program)
-        rows = Node(f"tl.arange(0, {1 << (count - 1).bit_length()})[:, None]")
-        block = f"tl.load({{0}} + ({{1}} * {self.size} + {{2}}[None, :]), {{1}} < {count}, 0.0)"
-        summed = Node(f"tl.sum({block}, 0)", kernel.input(partials).pointer, rows, columns)
-        kernel.write("tl.store({} + {}, {})", total.pointer, columns, summed)
+        summed = kernel.variable(Node(f"tl.full(({_SUMMED_ROWS}, {_SUMMED_COLUMNS}), 0, tl.float32)"))
+        with kernel.repeat(math.ceil(count / _SUMMED_ROWS)) as turn:
+            rows = Node(f"{{}}.to(tl.int64) * {_SUMMED_ROWS} + tl.arange(0, {_SUMMED_ROWS})[:, None]", turn)
+            load = f"tl.load({{0}} + ({{1}} * {self.size} + {{2}}[None, :]), {{1}} < {count}, 0.0)"
+            kernel.assign([summed], [_add(summed, Node(load, kernel.input(partials).pointer, rows, columns))])
+        kernel.write("tl.store({} + {}, tl.sum({}, 0))", total.pointer, columns, kernel.final(summed))
         kernel.write("tl.debug_barrier()")
-        kernel.write(
-            f"if tl.atomic_add({{}}, 1, sem='acq_rel') != {programs - 1}:\n    return", finished.pointer
-        )
+        others = Node("tl.atomic_add({}, 1, sem='acq_rel')", finished.pointer)
+        kernel.write(f"if {{}} != {programs - 1}:\n    return", others)
         kernel.write("tl.debug_barrier()")
 
         means = _held(self.unflatten(total.part), self.gradient.result)
         held = _held(jax.tree.map(kernel.input, carry), self.advance.result[0])
         outputs = kernel.outputs(self.advance.result)
         kernel.store(outputs, _held(kernel.call(self.advance, held, *means), self.advance.result))
-        return kernel.finish(outputs)()
-
-    def _blocks(self, kernel: Kernel) -> Any:
-        return kernel.repeat(math.ceil(self.count / (kernel.programs * kernel.rows)))
+        return kernel.run(outputs)
 
     def _means(self, kernel: Kernel, weights: Any, step: Node) -> Any:
         """This program's share of the mean gradient and metrics, summed in registers."""
-        zero = constant(0, np.float32)
-        first = jax.tree.map(
-            lambda kind: (
-                as_tile(filled(zero, kind.shape)) if is_wide(kind) else filled(all_rows(zero), kind.shape)
-            ),
-            self.gradient.result,
-        )
-        sums = each_node(kernel.variable, first)
-        with self._blocks(kernel) as turn:
-            added = each_node(_add, sums, self._block_sums(kernel, weights, step, turn))
-            kernel.assign(nodes_of(sums), nodes_of(added))
-        return each_node(lambda node: self._mean(kernel.final(node)), sums)
+        types, structure = jax.tree.flatten(self.gradient.result)
+        zero, means = constant(0, np.float32), {}
+        zeros = [
+            as_tile(filled(zero, t.shape)) if is_wide(t) else filled(all_rows(zero), t.shape) for t in types
+        ]
+        for group in self._groups:
+            sums = each_node(kernel.variable, {i: zeros[i] for i in group})
+            with kernel.repeat(math.ceil(self.count / (kernel.programs * self.rows))) as turn:
+                terms = jax.tree.leaves(self._block_sums(kernel, weights, step, turn))
+                added = each_node(_add, sums, {i: terms[i] for i in group})
+                for node in kernel.nearest_first(v.node for v in added.values() if isinstance(v, Tile)):
+                    kernel.evaluate([node])
+                kernel.assign(nodes_of(sums), nodes_of(added))
+            means |= each_node(lambda node: self._mean(kernel.final(node)), sums)
+        return jax.tree.unflatten(structure, jax.tree.leaves(means))
+
+    @functools.cached_property
+    def _groups(self) -> list[list[int]]:
+        """Results that need the same weights, such as the actor's. A pass for each saves registers."""
+        kernel = self.kernel("probe", programs=1)
+        weights = jax.tree.map(kernel.input, self.carry[0])
+        matrices = {memory.pointer for memory in jax.tree.leaves(weights) if len(memory.shape) == 2}
+        gradient, metrics = self._block_sums(kernel, weights, kernel.program, kernel.program)
+        groups: list[tuple[set[Node], list[int]]] = []
+        for index, value in enumerate(jax.tree.leaves((gradient, metrics))):
+            needs = matrices.intersection(kernel.unwritten(nodes_of(value)))
+            shared = [group for group in groups if group[0] & needs] or (groups[:1] if not needs else [])
+            if index >= len(jax.tree.leaves(gradient)):
+                # The total loss needs every network, but only their forward passes.
+                (shared or groups)[-1][1].append(index)
+                continue
+            merged = needs.union(*(group[0] for group in shared)), [index, *(i for g in shared for i in g[1])]
+            groups = [*(group for group in groups if group not in shared), merged]
+        return [indices for _, indices in groups]
 
     def _block_sums(self, kernel: Kernel, weights: Any, step: Node, turn: Node) -> Any:
         """Tiles summed over one block. Lanes keep their rows, as one sum after the loop is cheaper."""

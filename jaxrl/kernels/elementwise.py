@@ -13,13 +13,14 @@ _ANY_TYPE = {name: f"{{}} {symbol} {{}}" for name, symbol in _OPERATORS.items()}
 
 LIBRARY = ("tanh", "log1p", "expm1", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh")
 _FLOAT = {
-    **{name: f"tl.{name}({{}})" for name in ("abs", "exp", "exp2", "log", "sin", "cos", "sqrt", "rsqrt")},
-    **{name: f"tl.{name}({{}})" for name in ("floor", "ceil", "erf")},
+    **{name: f"tl.{name}({{}})" for name in ("abs", "exp", "exp2", "log", "log2", "sin", "cos")},
+    **{name: f"tl.{name}({{}})" for name in ("sqrt", "rsqrt", "floor", "ceil", "erf")},
     **{name: f"libdevice.{name}({{}})" for name in LIBRARY},
     **{name: f"libdevice.{name}({{}}, {{}})" for name in ("atan2", "nextafter")},
     "erf_inv": "libdevice.erfinv({})",
     "pow": "libdevice.pow({}, {}.to(tl.float32))",
     "rem": "libdevice.fmod({}, {})",
+    "one_minus_square": "(1 - {0}) * (1 + {0})",
     "div": "{} / {}",
     "neg": "{} * -1.0",
     # Left to itself, a GPU's maximum drops NaN.

@@ -37,6 +37,11 @@ def _library_function(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class _Builder(interpreter.InterpreterBuilder):
+    def binary_op(self, *args: Any) -> Any:
+        # It labels a comparison with its operands' type, which a later broadcast would cast it to.
+        result = super().binary_op(*args)
+        return interpreter.TensorHandle(result.data, tl.int1) if result.data.dtype == bool else result
+
     def cast_impl(self, source: Any, kind: Any) -> Any:
         if kind.scalar != tl.bfloat16:
             return super().cast_impl(source, kind)

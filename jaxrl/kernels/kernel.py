@@ -4,7 +4,6 @@ import dataclasses
 import math
 import re
 import textwrap
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -70,25 +69,22 @@ class Kernel(Code):
 
     def call(self, function: Traced, *args: Any) -> Any:
         """Translate `function` here. Weights too large to stay on chip are loaded as they are used."""
-        resident = weight_count(function.jaxpr.consts) <= 2 * RESIDENT_WEIGHTS
+        resident = weight_count(function.jaxpr.consts) <= RESIDENT_WEIGHTS
 
         def capture(array: Any) -> Memory:
-            return self.input(array) if resident else self.reloaded(self.input(array))
+            memory = self.input(array)
+            if resident or len(memory.shape) != 2:
+                return memory
+            return dataclasses.replace(memory, pointer=Node("{}", memory.pointer, depth=self.depth))
 
         return function.translate(capture, *args)
-
-    def reloaded(self, memory: Memory) -> Memory:
-        """A matrix whose loads stay inside the innermost loop."""
-        if len(memory.shape) != 2:
-            return memory
-        return dataclasses.replace(memory, pointer=Node("{}", memory.pointer, depth=self.depth))
 
     def store(self, memories: Any, values: Any, mask: Node | None = None) -> None:
         for memory, value in zip(jax.tree.leaves(memories), jax.tree.leaves(values), strict=True):
             memory.store(self, value, mask)
 
-    def finish(self, results: Any) -> Callable[[], Any]:
-        """A function that runs the kernel, and gives the arrays of these outputs."""
+    def run(self, results: Any) -> Any:
+        """Launch the kernel, and give the arrays of these outputs."""
         # Leaving out an unused input lets XLA skip the work that makes it.
         used = sorted(set(map(int, re.findall(r"\binput(\d+)", self.body))))
         names = [*(f"input{index}" for index in used), *(f"output{i}" for i in range(len(self._outputs)))]
@@ -97,18 +93,14 @@ class Kernel(Code):
         types = tuple(jax.eval_shape(_words, kind) for kind in self._outputs)
         source = Source(self.name, text, self.programs, self.warps, types, tuple(self._zeroed))
 
-        def run() -> Any:
-            arrays = dict(
-                zip(names[len(used) :], launch(source, [_words(self._inputs[i]) for i in used]), strict=True)
-            )
+        outputs = launch(source, [_words(self._inputs[index]) for index in used])
+        arrays = dict(zip(names[len(used) :], outputs, strict=True))
 
-            def fetch(memory: Memory) -> jax.Array:
-                array = arrays[memory.pointer.args[0].template]
-                return jax.random.wrap_key_data(array, dtype=memory.dtype) if is_key(memory.dtype) else array
+        def fetch(memory: Memory) -> jax.Array:
+            array = arrays[memory.pointer.args[0].template]
+            return jax.random.wrap_key_data(array, dtype=memory.dtype) if is_key(memory.dtype) else array
 
-            return jax.tree.map(fetch, results)
-
-        return run
+        return jax.tree.map(fetch, results)
 
     def _memory(self, name: str, array: Any) -> Memory:
         return Memory(Node(name), (1, *array.shape), array.dtype)[self._member]

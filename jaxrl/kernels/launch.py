@@ -38,6 +38,11 @@ def obstacle() -> str | None:
     return None
 
 
+def has_large_shared_memory() -> bool:
+    """Data-centre GPUs have over 160 KB for each program, and the others 99 KB."""
+    return getattr(jax.devices()[0], "compute_capability", "9.0") in ("8.0", "9.0", "10.0", "10.3")
+
+
 def launch(source: Source, inputs: Sequence[Array]) -> list[Array]:
     """The kernel's outputs. Under `vmap`, however nested, it is still one launch."""
 

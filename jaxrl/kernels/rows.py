@@ -17,12 +17,12 @@ from jaxrl.kernels.translator import Traced
 def map_rows(function: Callable[[Any], Any], batch: Any) -> Any:
     """`jax.vmap(function)(batch)`."""
     count, traced = len(jax.tree.leaves(batch)[0]), Traced(function, types_of(batch, 1))
-    kernel = Kernel("values", programs=math.ceil(count / 64), rows=64, warps=4)
+    kernel = Kernel("values", programs=math.ceil(count / 64), rows=64, warps=4 if _is_small(traced) else 8)
     row, live = kernel.block_rows(kernel.program, count)
     outputs = kernel.outputs(traced.result, count)
     results = kernel.call(traced, _at(jax.tree.map(kernel.input, batch), row))
     kernel.store(_at(outputs, row), results, live)
-    return kernel.finish(outputs)()
+    return kernel.run(outputs)
 
 
 def scan_rows(step: Callable[[Any, Any], Any], carry: Any, inputs: Any, *, reverse: bool = False) -> Any:
@@ -62,7 +62,7 @@ class _Loop:
     def __init__(self, step: Traced, carry: Any, length: int, *, zeroed: bool):
         self.step, self.count = step, len(jax.tree.leaves(carry)[0])
         # Steps follow one another, so many small programs finish soonest.
-        warps = 1 if weight_count(step.jaxpr.consts) <= RESIDENT_WEIGHTS else 4
+        warps = 1 if _is_small(step) else 8
         self.kernel = kernel = Kernel(
             "rollout", programs=math.ceil(self.count / MIN_WIDTH), rows=MIN_WIDTH, warps=warps
         )
@@ -82,7 +82,11 @@ class _Loop:
     def finish(self) -> Any:
         last = self.kernel.outputs(self.step.result[0], self.count)
         self.kernel.store(_at(last, self.row), each_node(self.kernel.final, self.carry), self.live)
-        return self.kernel.finish((last, self.outputs))()
+        return self.kernel.run((last, self.outputs))
+
+
+def _is_small(function: Traced) -> bool:
+    return weight_count(function.jaxpr.consts) <= RESIDENT_WEIGHTS
 
 
 def _at(memories: Any, index: Node) -> Any:

@@ -92,9 +92,12 @@ def _product(equation: Any, left: Value, right: Value) -> Value | None:
     is_shared = isinstance(matrix, Tile) or (isinstance(matrix, Memory) and not matrix.pointer.per_row)
     if not is_shared or not is_wide(types[side]):
         return None
-    weights = as_tile(matrix).node if isinstance(matrix, Memory) else as_tile(matrix).masked()
-    if summed[side][0] == 1:
-        weights = Node("tl.trans({})", weights)
+    transposed = summed[side][0] == 1
+    if isinstance(matrix, Memory):
+        # The backward pass loads its own copy, so that the forward one need not stay on chip.
+        weights = matrix.load_tile(transposed=transposed)
+    else:
+        weights = Node("tl.trans({})" if transposed else "{}", as_tile(matrix).masked())
     inputs = _all_rows(as_tile(vector).masked(), vector.shape)
     product = Tile(_dot(inputs, weights, precision, per_row=True), result.shape)
     return product if result.size >= MIN_WIDTH else as_lanes(product)

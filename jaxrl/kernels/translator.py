@@ -25,7 +25,7 @@ from jaxrl.kernels.arrays import (
 from jaxrl.kernels.code import Missing, Node, Untranslatable, constant, is_key, type_of
 
 # Elements computed, used or not. It bounds the time that a refusal takes.
-_MAX_WORK = 100_000
+_MAX_WORK = 50_000
 _CALLS = (
     "jit",
     "closed_call",
@@ -35,7 +35,7 @@ _CALLS = (
     "remat2",
     "checkpoint",
 )
-_COPIES = ("copy", "stop_gradient", "optimization_barrier", "random_clone", "pvary", "name")
+_COPIES = ("copy", "stop_gradient", "optimization_barrier", "random_clone", "pvary", "reshard", "name")
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 
 

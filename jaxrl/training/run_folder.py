@@ -18,6 +18,7 @@ from jaxrl.assembly import Algorithm
 from jaxrl.errors import ConfigError
 from jaxrl.networks.policy import Policy
 from jaxrl.networks.policy_file import read_policies
+from jaxrl.reports import tables
 from jaxrl.training import checkpoints, config
 from jaxrl.training.job import Job, RunSettings, check_is_algorithm, plan
 from jaxrl.training.population import blueprint_of, fit_arrays
@@ -71,7 +72,7 @@ def write_run(folder: Path, run: Run, policies: list[Policy], arrays: Mapping[st
     for index, stacked in enumerate(policies):
         stacked.save(folder / "policies" / f"{index}.npz")
     run.policy().save(folder / "policy.npz")
-    files.write_text(folder / "curves.csv", run.curves.to_csv(index=False, lineterminator="\n"))
+    files.write_text(folder / "curves.csv", tables.to_csv(run.curves))
     write_summary(folder, run.summary)
 
 
@@ -85,13 +86,17 @@ def read_summary(folder: Path) -> dict[str, Any]:
     return summary
 
 
-def saved_job(summary: Mapping[str, Any], algo: Algorithm | None, **changes: Any) -> Job:
+def saved_job(
+    summary: Mapping[str, Any], algo: Algorithm | None, backend: str = "auto", **changes: Any
+) -> Job:
     """The job that a summary describes, with `changes` to its run settings."""
     saved = summary["config"]
     run = RunSettings().replace(
         **{name: saved[name] for name in RunSettings.rules() if name in saved} | changes
     )
-    return plan(algo or config.build(saved)[0], run, saved.get("sweep"), summary["decay_steps"])
+    return plan(
+        algo or config.build(saved | {"backend": backend})[0], run, saved.get("sweep"), summary["decay_steps"]
+    )
 
 
 def stacked_states(job: Job, carries: list[Carry]) -> Any:
@@ -115,7 +120,7 @@ def load(path: files.PathLike, *, algo: Algorithm | None = None, network: nn.Mod
 
     def curves() -> pd.DataFrame:
         with files.reading(folder / "curves.csv", "table of curves"):
-            table = pd.read_csv(folder / "curves.csv")
+            table = tables.read_csv(folder / "curves.csv")
         return table.astype(dict.fromkeys(table.columns[3:], np.float32))
 
     def policies(cohort: int) -> Policy:
