@@ -60,7 +60,7 @@ def test_sampling_follows_the_distribution_and_the_seed(tmp_path):
 def test_a_recurrent_policy_with_images_masks_and_several_actions(tmp_path):
     space = Dict(("image", "action_mask"), (Box((4, 4, 1), "uint8", 255.0), Box((5,), "uint8")))
     torso = networks.NestedCNN(space, (2,), (4,))
-    network = networks.RecurrentActorCritic(torso, networks.MultiCategoricalHead((2, 3)), memory_size=4)
+    network = networks.RecurrentActorCritic(torso, networks.MultiCategoricalHead((2, 3)), gru_size=4)
     policy = random_policy(network, space, MultiDiscrete((2, 3)))
     random = np.random.default_rng(0)
     observations = {

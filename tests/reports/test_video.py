@@ -38,7 +38,7 @@ def test_a_video_shows_each_step_and_ends_at_the_goal_not_at_a_new_start(tmp_pat
 
 def test_own_drawings_of_a_recurrent_policy_cut_off_early(tmp_path):
     policy = random_policy(
-        RecurrentActorCritic(MLP(()), CategoricalHead(3), memory_size=2), Box((2,)), Discrete(3)
+        RecurrentActorCritic(MLP(()), CategoricalHead(3), gru_size=2), Box((2,)), Discrete(3)
     )
     video = jaxrl.render(
         policy,
