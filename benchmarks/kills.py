@@ -1,9 +1,10 @@
 """Kill a run 20 times with SIGKILL, resume it each time, and compare it with an unbroken run.
 
-    python -m benchmarks.kills
+    python -m benchmarks.kills [STEPS]
 
 Every other kill waits for a checkpoint that is half written. What a kill loses is the time from the
 last complete checkpoint's snapshot, so at most the interval plus the time that one save takes.
+STEPS must last for about a minute of training.
 """
 
 import random
@@ -20,7 +21,6 @@ from benchmarks.overhead import command
 from jaxrl.training import checkpoints
 
 KILLS, INTERVAL = 20, 1.0
-FLAGS = "--steps", 20_000_000, "--checkpoint-seconds", INTERVAL, "--quiet", "--out"
 
 
 def newest(folder: Path) -> int:
@@ -34,7 +34,8 @@ def wait_until(process: subprocess.Popen[bytes], condition: Callable[[], bool]) 
         time.sleep(0.001)
 
 
-def main() -> None:
+def main(steps: int = 20_000_000) -> None:
+    flags = "--steps", steps, "--checkpoint-seconds", INTERVAL, "--quiet", "--out"
     chance = random.Random(0)
     with tempfile.TemporaryDirectory() as scratch:
         broken, whole = Path(scratch, "broken"), Path(scratch, "whole")
@@ -45,7 +46,7 @@ def main() -> None:
         during_saves, ages = 0, []
         for kill in range(KILLS):
             before = newest(saves)
-            process = subprocess.Popen(resume if kill else command(*FLAGS, broken))
+            process = subprocess.Popen(resume if kill else command(*flags, broken))
             if kill == 0:
                 wait_until(process, (broken / "summary.json").exists)
             else:
@@ -60,7 +61,7 @@ def main() -> None:
             if kill:
                 ages.append(killed_at - (saves / str(newest(saves))).stat().st_mtime)
         subprocess.run(resume, check=True)
-        subprocess.run(command(*FLAGS, whole), check=True)
+        subprocess.run(command(*flags, whole), check=True)
         one, other = (checkpoints.load_latest(folder / "checkpoints") for folder in (broken, whole))
     same = one.keys() == other.keys() and all(np.array_equal(one[name], other[name]) for name in one)
     print(
@@ -72,4 +73,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:]))

@@ -29,6 +29,7 @@ _CPU_OPTIONS = {
     # As fast as the default level on these programs, and a quarter quicker to compile.
     "xla_backend_optimization_level": 1,
 }
+_LARGE_NETWORK = 2**17
 _EVALUATION_STREAM = 2**31 - 1
 _COMPILER = ThreadPoolExecutor(2)
 
@@ -119,6 +120,11 @@ class Blueprint:
         carry, inputs = batch(self.carry), batch(self._inputs)
         limit = ops.Counter(scalar(jnp.uint32), scalar(jnp.uint32))
 
+        options = compiler_options()
+        if layout.mesh.size == 1 and self.parameters > _LARGE_NETWORK:
+            # Kernels this large gain from XLA's own order, which runs them side by side on idle cores.
+            options.pop("xla_cpu_scheduler_type", None)
+
         def submit(function: Any, arguments: Any, specs: Any = own, donated: Any = ()) -> Any:
             if layout.mesh.size > 1:
                 # The inner jit keeps constants inside. As operands of the map, they can crash XLA 0.11.
@@ -128,7 +134,7 @@ class Blueprint:
             lowered = jax.jit(function, out_shardings=layout.sharding, donate_argnums=donated).lower(
                 *arguments
             )
-            return _COMPILER.submit(lowered.compile, compiler_options())
+            return _COMPILER.submit(lowered.compile, options)
 
         # XLA compiles the larger function while Python traces the other.
         advancing = submit(advance, (carry, limit, scalar(jnp.float32)), (own, shared, shared), donated=0)
