@@ -64,7 +64,8 @@ def check_episodes(env: Env, episodes: int, max_steps: int, seed: int) -> tuple[
         )
     elif limit is None and not episode.truncated.any():
         doubts.append("It has no max_steps_in_episode, so a policy that never terminates plays on and on.")
-    if episode.ended_again.all() and (lengths > 1).all():
+    # A few episodes could all be followed by a one-step episode by chance.
+    if episodes >= 4 and episode.ended_again.all() and (lengths > 1).all():
         mistakes.append("It stays ended after an episode's end. step must then return a new episode's state.")
     if episode.truncated.any() and episode.terminated[episode.truncated].all():
         doubts.append(

@@ -44,6 +44,9 @@ def describe(job: Job) -> dict[str, Any]:
         config |= algo.env.arguments
     if "env_kwargs" not in config or names_code(algo.env.name):
         custom.append("env")
+    if "env_kwargs" not in config and names_code(algo.env.name):
+        # Naming the module again would not bring these back.
+        custom.append("env arguments")
     config["custom"] = custom
     # Through JSON, so that it equals the same config read back from a summary.
     return json.loads(json.dumps({k: v for k, v in config.items() if v or k not in (*TABLES, "custom")}))
@@ -76,6 +79,10 @@ def member_env(summary: Mapping[str, Any], member: int, env: str | None = None) 
         raise ConfigError(
             "This run used an environment object, which a file cannot hold. Name it with --env MODULE:NAME, "
             "or pass it to jaxrl.evaluate."
+        )
+    if "env arguments" in config["custom"]:
+        raise ConfigError(
+            "This run's environment took arguments that a file cannot hold. Use jaxrl.evaluate."
         )
     was_object = "env" in saved.get("custom", ()) and not names_code(saved["env"])
     if config["env"] != saved["env"] and not was_object:

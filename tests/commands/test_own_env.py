@@ -5,6 +5,8 @@ import pytest
 import jaxrl
 from jaxrl.cli import main
 from jaxrl.commands import session
+from jaxrl.training import config
+from jaxrl.training.job import RunSettings, plan
 
 MODULE = """
 from tests.envs.worlds import Doors
@@ -56,3 +58,12 @@ def test_a_module_trains_by_name_and_only_the_user_can_have_it_imported(tmp_path
         name: run.summary["config"][name] for name in ("env_kwargs", "env_params")
     }
     del sys.modules["my_maze"]
+
+
+def test_a_module_s_unsaved_arguments_are_not_replaced_by_its_defaults():
+    algo = jaxrl.ppo("tests.toys:Clock", env_kwargs={"continuous": object()})
+    saved = config.describe(plan(algo, RunSettings(), None))
+    with pytest.raises(jaxrl.ConfigError, match="env arguments"):
+        config.build(saved, "tests.toys:Clock")
+    with pytest.raises(jaxrl.ConfigError, match="took arguments"):
+        config.member_env({"config": saved}, 0, "tests.toys:Clock")
