@@ -136,6 +136,10 @@ class Settings:
         parsed = {name: rules[name].parse(value) for name, value in changes.items()}
         return type(self)(**{**vars(self), **parsed})
 
+    def parsed(self, **changes: Any) -> Self:
+        """As `replace`, but it also checks the values that went straight to the constructor."""
+        return self.replace(**(vars(self) | changes))
+
     def traced(self, **changes: Any) -> Self:
         """The copy that goes into a state: `changes` applied, and every float an array."""
         for name, rule in self.rules().items():

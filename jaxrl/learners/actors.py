@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import distrax
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.envs.spaces import Space, check_spaces, encoded_example
@@ -68,13 +67,3 @@ def check_kl(actor: ChosenActor, observation_space: Space) -> None:
         raise ConfigError(
             f"TRPO needs a distribution with an exact KL and entropy. It gave: {error}"
         ) from error
-
-
-class WithZeroValue(nn.Module):
-    """An actor in the form that `check_loss` takes."""
-
-    actor: nn.Module
-
-    def __call__(self, observation: Array) -> tuple[distrax.Distribution, Array]:
-        output = self.actor(observation)
-        return output[0] if isinstance(output, tuple) else output, jnp.zeros(())

@@ -11,8 +11,7 @@ from jax import Array
 
 from jaxrl import ops
 from jaxrl.collectors.rollout import Rollout
-from jaxrl.envs.spaces import Space, action_example, encoded_example
-from jaxrl.errors import ConfigError
+from jaxrl.envs.spaces import Space
 from jaxrl.networks.masks import apply_network
 from jaxrl.settings import Settings, setting
 
@@ -44,33 +43,6 @@ def make_forward(network: nn.Module, observation_space: Space) -> Forward:
         return output[0], jnp.reshape(output[1], ())
 
     return forward
-
-
-def check_rollout(batch: Rollout, observation_space: Space, action_space: Space) -> None:
-    """Raise a `ConfigError` that names the first field with the wrong shape."""
-    steps = "num_steps", "num_envs"
-    observation = *steps, *encoded_example(observation_space).shape
-    check_shapes(
-        batch,
-        reward=steps,
-        observation=observation,
-        action=(*steps, *action_example(action_space).shape),
-        terminated=steps,
-        truncated=steps,
-        next_observation=observation,
-    )
-
-
-def check_shapes(batch: Any, **shapes: tuple[int | str, ...]) -> None:
-    """Raise a `ConfigError` for a field of the wrong shape. The first field sets the named sizes."""
-    first, axes = next(iter(shapes.items()))
-    if len(found := jnp.shape(getattr(batch, first))) != len(axes):
-        raise ConfigError(f"batch.{first} must be [{', '.join(map(str, axes))}], but has shape {found}.")
-    sizes: dict[Any, int] = {axis: n for axis, n in zip(axes, found, strict=True) if isinstance(axis, str)}
-    for name, axes in shapes.items():
-        wanted, found = tuple(sizes.get(axis, axis) for axis in axes), jnp.shape(getattr(batch, name))
-        if found != wanted:
-            raise ConfigError(f"batch.{name} must have shape {wanted}, but has {found}.")
 
 
 def estimate_advantages(forward: Forward, params: Any, batch: Rollout, settings: AdvantageSettings) -> Sample:

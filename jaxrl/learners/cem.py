@@ -15,11 +15,10 @@ from jaxrl.collectors.base import Metrics
 from jaxrl.collectors.episodes import Episodes, discounted_total, spread_steps
 from jaxrl.envs.spaces import action_example, as_space, encoded_example
 from jaxrl.errors import ConfigError
-from jaxrl.learners.actors import WithZeroValue, choose_actor
-from jaxrl.learners.advantages import check_shapes
+from jaxrl.learners.actors import choose_actor
 from jaxrl.learners.base import Learner, LearnerState, make_learner
+from jaxrl.learners.checks import check_loss, check_shapes
 from jaxrl.learners.optimizers import Optimizer, OptimizerLike, OptimizerSettings, adam
-from jaxrl.learners.ppo import check_loss
 from jaxrl.networks.actor_critic import ActorSettings, init_params
 from jaxrl.networks.torsos import Activation
 from jaxrl.settings import setting
@@ -70,8 +69,7 @@ def cem(
 
     Its `optimizer_state` is a pair: the optimiser's own state, and the remembered `Episodes`.
     """
-    settings = settings or CEMSettings()
-    settings = settings.replace(**(vars(settings) | changes))
+    settings = (settings or CEMSettings()).parsed(**changes)
     observation_space, action_space = as_space(observation_space), as_space(action_space)
     actor = choose_actor(observation_space, action_space, settings, network)
     descent = Optimizer(optimizer)
@@ -83,11 +81,7 @@ def cem(
     if settings.memory_size and max_steps is None:
         raise ConfigError("memory_size needs max_steps, the length that episodes are padded to.")
     if network is not None or loss is not cem_loss:
-
-        def on_sample(distribution: distrax.Distribution, value: Array, sample: Any, settings: Any) -> Any:
-            return loss(distribution, value, EliteStep(sample.observation, sample.action, value), settings)
-
-        check_loss(on_sample, WithZeroValue(actor.network), observation_space, action_space, settings)  # type: ignore[arg-type]
+        check_loss(loss, EliteStep, actor.network, observation_space, action_space, settings)
 
     def init(key: Array, settings: CEMSettings) -> tuple[Any, Any]:
         params, memory, size = init_params(actor.network, key, observation_space), None, settings.memory_size

@@ -13,9 +13,9 @@ from jaxrl.collectors.episodes import Scored
 from jaxrl.envs.spaces import as_space
 from jaxrl.errors import ConfigError
 from jaxrl.learners.actors import choose_actor
-from jaxrl.learners.advantages import check_shapes
 from jaxrl.learners.base import Learner, LearnerState, make_learner
 from jaxrl.learners.cem import EliteSettings, elite_metrics
+from jaxrl.learners.checks import check_shapes
 from jaxrl.networks.actor_critic import init_params
 from jaxrl.settings import setting
 
@@ -45,8 +45,7 @@ def cem_parameters(
     **changes: Any,
 ) -> Learner:
     """A learner on `Scored` candidates. `learner.acting_params(state)` gives the next `population`."""
-    settings = settings or ParameterSettings()
-    settings = settings.replace(**(vars(settings) | changes))
+    settings = (settings or ParameterSettings()).parsed(**changes)
     observation_space, action_space = as_space(observation_space), as_space(action_space)
     actor = choose_actor(observation_space, action_space, settings, network)
     if population < 2:

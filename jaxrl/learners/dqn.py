@@ -9,10 +9,11 @@ from jax import Array
 from jaxrl.collectors.base import Metrics
 from jaxrl.collectors.replay import Transitions
 from jaxrl.learners.base import Learner, LearnerState
+from jaxrl.learners.checks import check_transitions
 from jaxrl.learners.optimizers import Optimizer, OptimizerLike, layerwise_adam
 from jaxrl.learners.parts import follow, improve, repeat, start_parts
 from jaxrl.learners.q_learning import QFunction, QSettings, value_of
-from jaxrl.learners.targets import TargetLoss, TargetSample, bootstrap, check_transitions, td_loss
+from jaxrl.learners.targets import TargetLoss, TargetSample, bootstrap, td_loss
 from jaxrl.settings import setting
 
 
@@ -35,8 +36,7 @@ def dqn(
     **changes: Any,
 ) -> Learner:
     """A learner on `Transitions`. `network` gives a `distrax.Greedy` over the action values."""
-    settings = settings or DQNSettings()
-    settings = settings.replace(**(vars(settings) | changes))
+    settings = (settings or DQNSettings()).parsed(**changes)
     q, descent = QFunction(observation_space, action_space, settings, network, loss), Optimizer(optimizer)
 
     def init(key: Array, settings: DQNSettings) -> tuple[Any, Any]:

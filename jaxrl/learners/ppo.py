@@ -1,6 +1,6 @@
 """Proximal policy optimisation with the clipped objective (Schulman et al. 2017, algorithm 1)."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import distrax
@@ -12,15 +12,11 @@ from jax import Array
 from jaxrl import ops
 from jaxrl.collectors.base import Metrics
 from jaxrl.collectors.rollout import RecurrentRollout
-from jaxrl.envs.spaces import Space, action_example, as_space, encoded_example
+from jaxrl.envs.spaces import Space, as_space
 from jaxrl.errors import ConfigError
-from jaxrl.learners.advantages import (
-    AdvantageSettings,
-    Sample,
-    check_rollout,
-    make_forward,
-)
+from jaxrl.learners.advantages import AdvantageSettings, Sample
 from jaxrl.learners.base import Learner, LearnerState, make_learner
+from jaxrl.learners.checks import check_loss, check_minibatches, check_rollout
 from jaxrl.learners.minibatches import of_sequences, of_steps
 from jaxrl.learners.optimizers import Optimizer, OptimizerLike, OptimizerSettings, adam
 from jaxrl.networks.actor_critic import (
@@ -46,11 +42,7 @@ class EpochSettings(ActorCriticSettings, OptimizerSettings, AdvantageSettings):
     gru_size: int = setting(64, "Units in each GRU.", at_least=1)
 
     def check_batch(self, size: int) -> None:
-        if size % self.num_minibatches:
-            raise ConfigError(
-                f"num_minibatches ({self.num_minibatches}) must divide the batch of {size} steps "
-                "(num_envs * num_steps)."
-            )
+        check_minibatches(size, self.num_minibatches)
         if self.normalize_advantages and size // self.num_minibatches < 2:
             raise ConfigError(
                 "Advantages cannot be normalised over a minibatch of one sample. Lower "
@@ -81,29 +73,6 @@ def ppo_loss(
     }
 
 
-def check_loss(
-    loss: Loss, network: nn.Module, observation_space: Space, action_space: Space, settings: EpochSettings
-) -> None:
-    """Raise a `ConfigError` unless `loss` runs on `network`, and gives a scalar and scalar metrics."""
-
-    def check(observation: Array, action: Array) -> None:
-        params = init_params(network, jax.random.key(0), observation_space)
-        distribution, value = make_forward(network, observation_space)(params, observation)
-        sample = Sample(observation, action, value, value, value, value)
-        result = loss(distribution, value, sample, settings.traced())
-        is_pair = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)
-        if not is_pair or any(jnp.ndim(number) for number in (result[0], *result[1].values())):
-            raise ValueError(f"it returned arrays of shapes {jax.tree.map(jnp.shape, result)}")
-
-    try:
-        jax.eval_shape(check, encoded_example(observation_space), action_example(action_space))
-    except Exception as error:
-        raise ConfigError(
-            "The loss must map (distribution, value, sample, settings) for one sample to a scalar and "
-            f"a dict of scalars. On this network: {type(error).__name__}: {error}"
-        ) from error
-
-
 def ppo(
     observation_space: Any,
     action_space: Any,
@@ -118,8 +87,7 @@ def ppo(
 
     With `recurrent=True`, or a `RecurrentActorCritic` as the network, it takes a `RecurrentRollout`.
     """
-    settings = settings or PPOSettings()
-    settings = settings.replace(**(vars(settings) | changes))
+    settings = (settings or PPOSettings()).parsed(**changes)
     observation_space, action_space = as_space(observation_space), as_space(action_space)
     descent = Optimizer(optimizer)
     unused = unused_network_settings(settings, action_space, network) | descent.unused
@@ -132,7 +100,7 @@ def ppo(
     network = _choose_network(observation_space, action_space, settings, network)
     recurrent = isinstance(network, RecurrentActorCritic)
     if not is_stock:
-        check_loss(loss, network, observation_space, action_space, settings)
+        check_loss(loss, Sample, network, observation_space, action_space, settings)
 
     def init(key: Array, settings: EpochSettings) -> tuple[Any, Any]:
         params = init_params(network, key, observation_space)

@@ -10,9 +10,8 @@ from jax import Array
 from jaxrl import ops
 from jaxrl.collectors.base import Metrics
 from jaxrl.collectors.rollout import Rollout
-from jaxrl.errors import ConfigError
-from jaxrl.learners.advantages import check_rollout
 from jaxrl.learners.base import Learner, LearnerState
+from jaxrl.learners.checks import check_minibatches, check_rollout
 from jaxrl.learners.optimizers import Optimizer, OptimizerLike, adam
 from jaxrl.learners.q_learning import QFunction, QSettings
 from jaxrl.learners.targets import TargetLoss, TargetSample, td_loss
@@ -26,11 +25,7 @@ class PQNSettings(QSettings):
     q_lambda: float = setting(0.9, "0 is one-step Q-learning, 1 is Monte Carlo.", at_least=0, at_most=1)
 
     def check_batch(self, size: int) -> None:
-        if size % self.num_minibatches:
-            raise ConfigError(
-                f"num_minibatches ({self.num_minibatches}) must divide the batch of {size} steps "
-                "(num_envs * num_steps)."
-            )
+        check_minibatches(size, self.num_minibatches)
 
 
 def q_lambda_returns(batch: Rollout, next_values: Array, gamma: Array, q_lambda: Array) -> Array:
@@ -55,8 +50,7 @@ def pqn(
     **changes: Any,
 ) -> Learner:
     """A learner on `Rollout` batches. `network` gives a `distrax.Greedy` over the action values."""
-    settings = settings or PQNSettings()
-    settings = settings.replace(**(vars(settings) | changes))
+    settings = (settings or PQNSettings()).parsed(**changes)
     q, descent = QFunction(observation_space, action_space, settings, network, loss), Optimizer(optimizer)
 
     def init(key: Array, settings: PQNSettings) -> tuple[Any, Any]:

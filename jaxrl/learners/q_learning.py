@@ -10,8 +10,9 @@ from jax import Array
 from jaxrl.collectors.base import Metrics
 from jaxrl.envs.spaces import as_space, check_spaces
 from jaxrl.learners.base import Learner, LearnerState, Update, make_learner
+from jaxrl.learners.checks import check_actions, check_loss
 from jaxrl.learners.optimizers import Optimizer
-from jaxrl.learners.targets import TargetLoss, TargetSample, TargetSettings, check_actions, check_loss
+from jaxrl.learners.targets import TargetLoss, TargetSample, TargetSettings, td_loss
 from jaxrl.networks.actor_critic import Actor, check_network, init_params, make_torso, unused_network_settings
 from jaxrl.networks.explorers import EpsilonExplorer, explorer_params
 from jaxrl.networks.heads import QHead
@@ -58,7 +59,8 @@ class QFunction:
             check_network(
                 network, self.observation_space, self.action_space, with_value=False, kind=distrax.Greedy
             )
-        check_loss(loss, network, self.observation_space, self.action_space, settings)
+        if loss is not td_loss:
+            check_loss(loss, TargetSample, network, self.observation_space, self.action_space, settings)
         self.network, self.loss = network, loss
 
     def init(self, key: Array) -> Any:

@@ -12,10 +12,11 @@ from jaxrl.collectors.replay import Transitions
 from jaxrl.envs.spaces import as_space
 from jaxrl.errors import ConfigError
 from jaxrl.learners.base import Learner, LearnerState, make_learner
+from jaxrl.learners.checks import check_actions, check_loss, check_transitions
 from jaxrl.learners.critics import ActorAndCritics, CriticSettings
 from jaxrl.learners.optimizers import Optimizer, OptimizerLike, layerwise_adam
 from jaxrl.learners.parts import follow, improve, repeat, start_parts, take_step
-from jaxrl.learners.targets import TargetLoss, check_actions, check_loss, check_transitions, td_loss
+from jaxrl.learners.targets import TargetLoss, TargetSample, td_loss
 from jaxrl.networks.actor_critic import (
     Actor,
     ActorSettings,
@@ -63,8 +64,7 @@ def sac(
     **changes: Any,
 ) -> Learner:
     """A learner on `Transitions`. `network` replaces the actor, and gives a `SquashedGaussian`."""
-    settings = settings or SACSettings()
-    settings = settings.replace(**(vars(settings) | changes))
+    settings = (settings or SACSettings()).parsed(**changes)
     settings.check()
     observation_space, action_space = as_space(observation_space), as_space(action_space)
     check_actions(action_space, continuous=True)
@@ -79,7 +79,8 @@ def sac(
         check_network(network, observation_space, action_space, with_value=False, kind=SquashedGaussian)
         # The other network settings still shape the critics.
         unused |= dict.fromkeys(("initial_log_std", "gsde", "gsde_period"), "with your own network=")
-    check_loss(loss, network, observation_space, action_space, settings)
+    if loss is not td_loss:
+        check_loss(loss, TargetSample, network, observation_space, action_space, settings)
     networks = ActorAndCritics(network, observation_space, action_space, settings)
 
     def init(key: Array, settings: SACSettings) -> tuple[Any, Any]:

@@ -12,10 +12,11 @@ from jaxrl.collectors.replay import Transitions
 from jaxrl.envs.spaces import as_space
 from jaxrl.errors import ConfigError
 from jaxrl.learners.base import Learner, LearnerState, make_learner
+from jaxrl.learners.checks import check_actions, check_loss, check_transitions
 from jaxrl.learners.critics import ActorAndCritics, CriticSettings
 from jaxrl.learners.optimizers import Optimizer, OptimizerLike, layerwise_adam
 from jaxrl.learners.parts import follow, improve, repeat, start_parts
-from jaxrl.learners.targets import TargetLoss, check_actions, check_loss, check_transitions, td_loss
+from jaxrl.learners.targets import TargetLoss, TargetSample, td_loss
 from jaxrl.networks.actor_critic import Actor, check_network, make_torso, unused_network_settings
 from jaxrl.networks.explorers import GaussianExplorer, OrnsteinUhlenbeckExplorer, explorer_params
 from jaxrl.networks.heads import DeterministicHead
@@ -64,8 +65,7 @@ def td3(
     **changes: Any,
 ) -> Learner:
     """A learner on `Transitions`. `network` replaces the actor, whose action is its distribution's mode."""
-    settings = settings or TD3Settings()
-    settings = settings.replace(**(vars(settings) | changes))
+    settings = (settings or TD3Settings()).parsed(**changes)
     observation_space, action_space = as_space(observation_space), as_space(action_space)
     check_actions(action_space, continuous=True)
     descent = Optimizer(optimizer)
@@ -75,7 +75,8 @@ def td3(
         network = Actor(make_torso(observation_space, settings), DeterministicHead(action_space.size))
     else:
         check_network(network, observation_space, action_space, with_value=False)
-    check_loss(loss, network, observation_space, action_space, settings)
+    if loss is not td_loss:
+        check_loss(loss, TargetSample, network, observation_space, action_space, settings)
     networks = ActorAndCritics(network, observation_space, action_space, settings)
 
     def init(key: Array, settings: TD3Settings) -> tuple[Any, Any]:

@@ -15,17 +15,12 @@ from jaxrl.collectors.base import Metrics
 from jaxrl.collectors.rollout import Rollout
 from jaxrl.envs.spaces import as_input, as_space
 from jaxrl.errors import ConfigError
-from jaxrl.learners.actors import ChosenActor, WithZeroValue, check_kl, choose_actor
-from jaxrl.learners.advantages import (
-    AdvantageSettings,
-    Sample,
-    check_rollout,
-    estimate_advantages,
-    standardize,
-)
+from jaxrl.learners.actors import ChosenActor, check_kl, choose_actor
+from jaxrl.learners.advantages import AdvantageSettings, Sample, estimate_advantages, standardize
 from jaxrl.learners.base import Learner, LearnerState, make_learner
+from jaxrl.learners.checks import check_loss, check_minibatches, check_rollout
 from jaxrl.learners.optimizers import Optimizer, OptimizerLike, OptimizerSettings, adam
-from jaxrl.learners.ppo import Loss, check_loss
+from jaxrl.learners.ppo import Loss
 from jaxrl.networks.actor_critic import ActorSettings, TorsoSettings, init_params, make_torso
 from jaxrl.networks.torsos import dense
 from jaxrl.settings import setting
@@ -57,11 +52,8 @@ class TRPOSettings(StepSettings, CriticSettings, AdvantageSettings):
     normalize_advantages: bool = setting(True, "Standardise advantages over the batch.")
 
     def check_batch(self, size: int) -> None:
-        if self.estimator == "gae" and size % self.num_minibatches:
-            raise ConfigError(
-                f"num_minibatches ({self.num_minibatches}) must divide the batch of {size} steps "
-                "(num_envs * num_steps)."
-            )
+        if self.estimator == "gae":
+            check_minibatches(size, self.num_minibatches)
         if self.normalize_advantages and size < 2:
             raise ConfigError("Advantages cannot be normalised over a batch of one sample.")
 
@@ -127,13 +119,12 @@ def trpo(
     `optimizer` fits the critic. If `network` also gives a value, the critic is a second copy of it:
     with shared weights, fitting the critic would move the policy out of its trust region.
     """
-    settings = settings or TRPOSettings()
-    settings = settings.replace(**(vars(settings) | changes))
+    settings = (settings or TRPOSettings()).parsed(**changes)
     observation_space, action_space = as_space(observation_space), as_space(action_space)
     actor = choose_actor(observation_space, action_space, settings, network)
     if network is not None or loss is not trpo_loss:
         check_kl(actor, observation_space)
-        check_loss(loss, WithZeroValue(actor.network), observation_space, action_space, settings)  # type: ignore[arg-type]
+        check_loss(loss, Sample, actor.network, observation_space, action_space, settings)
     descent = Optimizer(adam if optimizer is None else optimizer)
     unused = actor.unused | descent.unused | unused_step_settings(settings)
     critic: nn.Module | None = actor.network

@@ -13,8 +13,8 @@ from jaxrl.collectors.base import Metrics
 from jaxrl.collectors.vine import Branches
 from jaxrl.envs.spaces import action_example, as_space, encoded_example
 from jaxrl.learners.actors import check_kl, choose_actor
-from jaxrl.learners.advantages import check_shapes
 from jaxrl.learners.base import Learner, LearnerState, make_learner
+from jaxrl.learners.checks import check_shapes
 from jaxrl.learners.trpo import StepSettings, improve_policy, unused_step_settings
 from jaxrl.networks.actor_critic import init_params
 
@@ -37,8 +37,7 @@ def trpo_vine(
     **changes: Any,
 ) -> Learner:
     """A learner on `Branches` whose Q-values are those of its current parameters. It needs no critic."""
-    settings = settings or StepSettings()
-    settings = settings.replace(**(vars(settings) | changes))
+    settings = (settings or StepSettings()).parsed(**changes)
     observation_space, action_space = as_space(observation_space), as_space(action_space)
     actor = choose_actor(observation_space, action_space, settings, network)
     if network is not None:
