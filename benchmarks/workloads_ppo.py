@@ -45,5 +45,5 @@ WORKLOADS = {
     "other-seeds": ppo("Pendulum-v1", 32, 48, 6, (50, 400), seeds=(5, 100), hidden=(32, 32)),
     "other-invaders": ppo("SpaceInvaders-MinAtar", 16, 64, 2, (60, 400), hidden=(128,), activation="relu"),
     # Small enough for Triton's interpreter.
-    "rehearsal": ppo("CartPole-v1", 2, 4, 1, (1, 1), hidden=(16,), epochs=1),
+    "rehearsal": ppo("CartPole-v1", 2, 4, 2, (1, 1), hidden=(16,), epochs=1),
 }

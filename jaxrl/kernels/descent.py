@@ -147,7 +147,8 @@ class _Descent:
     def _means(self, kernel: Kernel, weights: Any, step: Node) -> Any:
         """This program's share of the mean gradient and metrics, summed in registers."""
         types, structure = jax.tree.flatten(self.gradient.result)
-        zero, means = constant(0, np.float32), {}
+        zero = constant(0, np.float32)
+        means: dict[int, Any] = {}
         zeros = [
             as_tile(filled(zero, t.shape)) if is_wide(t) else filled(all_rows(zero), t.shape) for t in types
         ]

@@ -37,7 +37,8 @@ def _broadcast(equation: Any, x: np.ndarray) -> np.ndarray:
 
 def _slice(equation: Any, x: np.ndarray) -> np.ndarray:
     starts, ends, strides = (equation.params[name] for name in ("start_indices", "limit_indices", "strides"))
-    return x[*map(slice, starts, ends, strides or [1] * x.ndim), ...]
+    index: Any = *map(slice, starts, ends, strides or [1] * x.ndim), ...
+    return x[index]
 
 
 def _pad(equation: Any, x: np.ndarray, filler: np.ndarray) -> np.ndarray:

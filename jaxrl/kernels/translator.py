@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -62,7 +62,7 @@ class _Translator:
 
         def read(variable: Any) -> Value:
             if isinstance(variable, Literal):
-                return self._captured(variable.val, variable.aval.dtype)
+                return self._captured(variable.val, cast(Any, variable.aval).dtype)
             return known[variable]
 
         for equation in jaxpr.eqns:
