@@ -47,6 +47,11 @@ def names(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", filter(blocks_of, PAGES), ids=lambda path: path.name)
 def test_examples_run(page, names, monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb", wandb := mock.MagicMock())
+    # An example that leaves its budget to a preset gets a small one.
+    train = jaxrl.train
+    monkeypatch.setattr(
+        jaxrl, "train", lambda algo, steps=1024, **options: train(algo, steps, **options), False
+    )
     for block in blocks_of(page):
         exec(block, names)
     if "wandb" in names:

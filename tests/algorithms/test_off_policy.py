@@ -28,6 +28,7 @@ ACTIVE = {
     "pqn": SHARED | {"num_epochs": 1, "exploration_fraction": 0.3},
 }
 CHANGES = {
+    "precision": "bfloat16",
     **{"gamma": 0.5, "learning_rate": 0.02, "max_grad_norm": 100, "decay_steps": 30, "huber_delta": 0.01},
     **{"final_rate_fraction": 0.9, "tau": 0.6, "target_noise": 0.9, "target_noise_clip": 0.01},
     **{"noise_scale": 0.5, "noise_reversion": 0.9, "entropy_coefficient": 0.1, "target_entropy": 5},
@@ -190,6 +191,8 @@ def test_an_update_spans_whole_delays():
 
 @pytest.mark.parametrize(("name", "env"), [(name, env) for name in CONTINUOUS for env in presets(name)])
 def test_every_setting_of_a_preset_has_an_effect(name, env):
-    algo = getattr(jaxrl, name)(env)
+    # A physics suite is an optional extra, so a toy of the same name takes its preset.
+    stand_in = type("StandIn", (Clock,), {"name": env})(continuous=True)
+    algo = getattr(jaxrl, name)(stand_in if "/" in env else env)
     assert presets(name)[env].keys() - {"steps"} <= algo.settings.keys()
     assert algo.default_steps > algo.initial_steps
