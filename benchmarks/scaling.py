@@ -2,7 +2,7 @@
 
     python -m benchmarks.scaling
 
-Members are a sweep of ten learning rates. Each case has an empty compilation cache, whose entries
+Members are a sweep of ten entropy coefficients. Each case has an empty compilation cache, whose entries
 count the training programs that were compiled.
 """
 
@@ -16,10 +16,10 @@ from pathlib import Path
 
 from benchmarks.overhead import command
 
-RATES = "learning_rate=" + ",".join(f"{index}e-4" for index in range(1, 11))
+SWEEP = "entropy_coefficient=" + ",".join(f"{index}e-3" for index in range(1, 11))
 CASES = {
-    "100 members": ["--sweep", RATES, "--seeds", 10, "--steps", 10_240, "--eval-episodes", 16],
-    "1,000 members": ["--sweep", RATES, "--seeds", 100, "--steps", 10_240, "--eval-episodes", 16],
+    "100 members": ["--sweep", SWEEP, "--seeds", 10, "--steps", 10_240, "--eval-episodes", 16],
+    "1,000 members": ["--sweep", SWEEP, "--seeds", 100, "--steps", 10_240, "--eval-episodes", 16],
     "500,000 steps": ["--steps", 500_000, "--checkpoint-seconds", 1],
     "5,000,000 steps": ["--steps", 5_000_000, "--checkpoint-seconds", 1],
 }
