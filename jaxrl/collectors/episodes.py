@@ -104,19 +104,21 @@ def candidate_episodes(env: Env, settings: EpisodeSettings) -> Collector:
         def record(observation: Array, action: Array, reward: Array) -> Any:
             return observation if settings.normalize_observations else None, reward
 
-        def play_candidate(params: Any, players: Player) -> Played:
-            def act(plan: Any, time: Array, observation: Array) -> Array:
-                return dataclasses.replace(policy, params=params).act(observation)
+        def play_with(shared: Any, players: Player) -> Played:
+            def act(own: Any, time: Array, observation: Array) -> Array:
+                return dataclasses.replace(policy, params=own if shared is None else shared).act(observation)
 
             return play(env, act, players, state.env_params, state.bounds, max_steps=limit, record=record)
 
         key, start_key, record_key = jax.random.split(state.key, 3)
-        players = start_players(env, start_key, state.env_params, jnp.arange(settings.num_envs * repeats))
-        players = jax.tree.map(
-            lambda leaf: leaf.reshape(settings.num_envs, repeats, *leaf.shape[1:]), players
-        )
-        played = jax.vmap(play_candidate)(policy.params, players)
-        played = jax.tree.map(lambda leaf: leaf.reshape(settings.num_envs * repeats, *leaf.shape[2:]), played)
+        plans = jax.tree.map(lambda leaf: jnp.repeat(leaf, repeats, 0), policy.params)
+        players = start_players(env, start_key, state.env_params, plans)
+        if kernels.active_backend():
+            # A kernel's rows share their weights, so each candidate is a member. XLA runs that far slower.
+            teams = jax.tree.map(lambda leaf: leaf.reshape(-1, repeats, *leaf.shape[1:]), players)
+            played = jax.tree.map(jnp.concatenate, jax.vmap(play_with)(policy.params, teams))
+        else:
+            played = play_with(None, players)
         observation, reward = played.records
         state, metrics = _record(state._replace(key=key), played, observation, record_key)
         score = discounted_total(reward, settings.gamma).reshape(-1, repeats).mean(1)
