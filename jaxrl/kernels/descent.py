@@ -27,7 +27,7 @@ from jaxrl.kernels.arrays import (
     nodes_of,
 )
 from jaxrl.kernels.code import Node, constant
-from jaxrl.kernels.kernel import RESIDENT_WEIGHTS, Kernel, types_of, weight_count
+from jaxrl.kernels.kernel import Kernel, is_resident, types_of
 from jaxrl.kernels.launch import has_large_shared_memory
 from jaxrl.kernels.translator import Traced
 
@@ -79,7 +79,7 @@ class _Descent:
         self.steps, self.count = jax.tree.leaves(minibatches)[0].shape[:2]
         self.gradient = Traced(sample_gradient, types_of(carry[0]), types_of(minibatches, 2))
         self.advance = Traced(advance, types_of(carry), *self.gradient.result)
-        self.resident = weight_count(carry[0]) <= RESIDENT_WEIGHTS
+        self.resident = is_resident(carry[0])
         self.rows = 64 if has_large_shared_memory() else 32 if self.resident else 16
         self.kernel = functools.partial(Kernel, rows=self.rows, warps=8)
         # In a flat gradient, every array starts on a multiple of 16 elements, so loads are wide.

@@ -69,7 +69,7 @@ class Kernel(Code):
 
     def call(self, function: Traced, *args: Any) -> Any:
         """Translate `function` here. Weights too large to stay on chip are loaded as they are used."""
-        resident = weight_count(function.jaxpr.consts) <= RESIDENT_WEIGHTS
+        resident = is_resident(function.jaxpr.consts)
 
         def capture(array: Any) -> Memory:
             memory = self.input(array)
@@ -113,10 +113,10 @@ def types_of(tree: Any, axes: int = 0) -> Any:
     )
 
 
-def weight_count(tree: Any) -> int:
-    """The elements of every array that could be a tile, padding included."""
+def is_resident(tree: Any) -> bool:
+    """Whether the arrays that could be tiles fit on chip together."""
     arrays = (leaf for leaf in jax.tree.leaves(tree) if is_wide(leaf) and max(leaf.shape) <= MAX_WIDTH)
-    return sum(math.prod(tile_shape(array.shape)) for array in arrays)
+    return sum(math.prod(tile_shape(array.shape)) for array in arrays) <= RESIDENT_WEIGHTS
 
 
 def _words(array: Any) -> Any:

@@ -10,14 +10,15 @@ import numpy as np
 
 from jaxrl.kernels.arrays import MIN_WIDTH, all_rows, as_lanes, each_node, filled, nodes_of
 from jaxrl.kernels.code import Node, constant
-from jaxrl.kernels.kernel import RESIDENT_WEIGHTS, Kernel, types_of, weight_count
+from jaxrl.kernels.kernel import Kernel, is_resident, types_of
 from jaxrl.kernels.translator import Traced
 
 
 def map_rows(function: Callable[[Any], Any], batch: Any) -> Any:
     """`jax.vmap(function)(batch)`."""
     count, traced = len(jax.tree.leaves(batch)[0]), Traced(function, types_of(batch, 1))
-    kernel = Kernel("values", programs=math.ceil(count / 64), rows=64, warps=4 if _is_small(traced) else 8)
+    warps = 4 if is_resident(traced.jaxpr.consts) else 8
+    kernel = Kernel("values", programs=math.ceil(count / 64), rows=64, warps=warps)
     row, live = kernel.block_rows(kernel.program, count)
     outputs = kernel.outputs(traced.result, count)
     results = kernel.call(traced, _at(jax.tree.map(kernel.input, batch), row))
@@ -62,7 +63,7 @@ class _Loop:
     def __init__(self, step: Traced, carry: Any, length: int, *, zeroed: bool):
         self.step, self.count = step, len(jax.tree.leaves(carry)[0])
         # Steps follow one another, so many small programs finish soonest.
-        warps = 1 if _is_small(step) else 8
+        warps = 1 if is_resident(step.jaxpr.consts) else 8
         self.kernel = kernel = Kernel(
             "rollout", programs=math.ceil(self.count / MIN_WIDTH), rows=MIN_WIDTH, warps=warps
         )
@@ -83,10 +84,6 @@ class _Loop:
         last = self.kernel.outputs(self.step.result[0], self.count)
         self.kernel.store(_at(last, self.row), each_node(self.kernel.final, self.carry), self.live)
         return self.kernel.run((last, self.outputs))
-
-
-def _is_small(function: Traced) -> bool:
-    return weight_count(function.jaxpr.consts) <= RESIDENT_WEIGHTS
 
 
 def _at(memories: Any, index: Node) -> Any:

@@ -12,6 +12,7 @@ from jax.extend.random import threefry_prng_impl
 
 from jaxrl.kernels import elementwise, lanes, tiles
 from jaxrl.kernels.arrays import (
+    MAX_LANES,
     MIN_WIDTH,
     Memory,
     Value,
@@ -97,7 +98,7 @@ class _Translator:
             raise Untranslatable(f"it computes over {_MAX_WORK:,} values for each sample")
         if equation.outvars and (tiled := tiles.apply(name, equation, values)) is not None:
             return tiled
-        self.work += sum(min(variable.aval.size, 512) for variable in equation.outvars)
+        self.work += sum(min(variable.aval.size, MAX_LANES) for variable in equation.outvars)
         if name in elementwise.NAMES:
             dtype = equation.invars[0].aval.dtype
             return lanes.each(functools.partial(elementwise.apply, name, dtype, **params), *values)
