@@ -17,7 +17,6 @@ from jaxrl import files
 from jaxrl.reports import tables
 from jaxrl.reports.plots import plot
 from jaxrl.training.curves import POINTS
-from jaxrl.training.run import curves_table
 from jaxrl.training.run_folder import FORMAT_VERSION, write_summary
 
 SHAPES = (3, 8), (1, 1000), (10, 100), (125, 8), (1000, 1)
@@ -43,7 +42,7 @@ def save_run(folder: Path, settings: int, seeds: int) -> None:
     config = {"algorithm": "ppo", "env": "CartPole-v1", "sweep": {"learning_rate": rates}}
     facts = {"format_version": FORMAT_VERSION, "status": "finished", "compile_seconds": 0, "train_seconds": 0}
     write_summary(folder, facts | {"config": config, "members": members})
-    curves = curves_table(columns, [index % seeds for index in range(count)])
+    curves = tables.curves(columns, [index % seeds for index in range(count)])
     files.write_text(folder / "curves.csv", tables.to_csv(curves))
 
 

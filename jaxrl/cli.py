@@ -1,6 +1,7 @@
 """The `jaxrl` command. It imports JAX only once it has work to do."""
 
 import argparse
+import gc
 import importlib
 import sys
 from collections.abc import Sequence
@@ -45,6 +46,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _fail("Interrupted.", 130)
     return 0
+
+
+def run() -> None:
+    """The command as a whole process."""
+    code = main()
+    # Otherwise Python scans every object of JAX's for cycles on its way out, which takes most of a second.
+    gc.freeze()
+    sys.exit(code)
 
 
 def _fail(cause: object, code: int) -> int:

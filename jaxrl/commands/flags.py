@@ -8,6 +8,7 @@ import typing
 from pathlib import Path
 from typing import Any
 
+import jaxrl
 from jaxrl.errors import ConfigError
 from jaxrl.settings import Settings
 
@@ -34,6 +35,17 @@ def add_settings(parser: argparse.ArgumentParser, title: str, settings_class: ty
             )
         description = f"{rule.description} [{spell(default)}]".replace("%", "%%")
         group.add_argument(flag, default=argparse.SUPPRESS, help=description, **options)
+
+
+def add_member(parser: argparse.ArgumentParser) -> None:
+    """The flags that `open_member` reads."""
+    parser.add_argument("folder", type=Path, metavar="DIR")
+    parser.add_argument("--member", type=int, metavar="N", help="Whose policy. [the best]")
+
+
+def open_member(typed: argparse.Namespace) -> tuple[Any, int]:
+    run = jaxrl.load(typed.folder)
+    return run, run.best if typed.member is None else typed.member
 
 
 def add_env(parser: argparse.ArgumentParser) -> None:

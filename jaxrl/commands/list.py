@@ -2,9 +2,8 @@
 
 import argparse
 
-import gymnax
-
 from jaxrl.algorithms import ALGORITHMS
+from jaxrl.envs.gymnax_import import gymnax
 from jaxrl.presets import presets
 
 

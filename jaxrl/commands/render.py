@@ -1,7 +1,6 @@
 """`jaxrl render`."""
 
 import argparse
-from pathlib import Path
 
 import jaxrl
 from jaxrl.commands import flags, session
@@ -10,16 +9,14 @@ from jaxrl.training.config import member_env
 
 
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
-    parser.add_argument("folder", type=Path, metavar="DIR")
+    flags.add_member(parser)
     parser.add_argument("--out", metavar="FILE.gif", help="[DIR/episode.gif]")
-    parser.add_argument("--member", type=int, metavar="N", help="Whose policy. [the best]")
     parser.add_argument("--sample", action="store_true", help="Sample actions instead of acting greedily.")
     flags.add_env(parser)
     flags.add_settings(parser, "the video", VideoSettings)
     typed = parser.parse_args(arguments)
     session.use_compilation_cache()
-    run = jaxrl.load(typed.folder)
-    member = run.best if typed.member is None else typed.member
+    run, member = flags.open_member(typed)
     video = jaxrl.render(
         run.policy(member),
         member_env(run.summary, member, env=typed.env),

@@ -10,10 +10,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from gymnax.environments.environment import Environment
 from jax import Array
 from jax.interpreters.partial_eval import dce_jaxpr
 
+from jaxrl.envs.gymnax_import import Environment
 from jaxrl.errors import ConfigError
 
 _LIMIT_NAMES = ("max_steps_in_episode", "max_timesteps", "max_episode_steps", "max_steps")

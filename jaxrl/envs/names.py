@@ -4,8 +4,7 @@ import pkgutil
 from collections.abc import Mapping
 from typing import Any
 
-import gymnax
-
+from jaxrl.envs.gymnax_import import gymnax
 from jaxrl.envs.suites import SUITES
 from jaxrl.errors import ConfigError, unknown_name
 

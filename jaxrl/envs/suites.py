@@ -7,10 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from flax import struct
-from gymnax.environments import spaces
-from gymnax.environments.environment import Environment
 from jax import Array
 
+from jaxrl.envs.gymnax_import import Environment, spaces
 from jaxrl.errors import ConfigError, unknown_name
 
 

@@ -104,29 +104,30 @@ class Optimizer:
             gradient, metrics = ops.mean_gradient(loss, unpack(carry[0]), minibatch)
             return advance(carry, self._pack(gradient)[0], metrics)
 
-        fused = None
-        if backend := kernels.active_backend():
-            # Kernels hold a tile for each layer, so flat moments are cut up as the parameters are.
-            is_flat = isinstance(self._at_rate, Flat)
-            layers = jax.tree.map(lambda leaf: unpack(leaf) if is_flat and leaf.ndim else leaf, state)
-            attempt = functools.partial(backend.attempt, "optimizer")
-            fused = backend.attempt(
-                "gradient",
-                kernels.descend,
-                loss,
-                advance,
-                (params, (layers, True)),
-                minibatches,
-                attempt=attempt,
-            )
-        if fused:
-            (params, (layers, _)), rows = fused
-            state = jax.tree.map(lambda old, new: self._pack(new)[0] if old.ndim else new, state, layers)
+        if fused := self._descend_fused(loss, advance, params, state, minibatches):
+            params, state, rows = fused
         else:
             (packed, (state, _)), rows = jax.lax.scan(step, (packed, (state, True)), minibatches)
             params = unpack(packed)
         means = rows[:, 1:].mean(0, where=rows[:, :1] > 0)
         return params, state, dict(zip(names, means, strict=True))
+
+    def _descend_fused(self, loss: Any, advance: Any, params: Any, state: Any, minibatches: Any) -> Any:
+        """(params, state, rows of metrics) from the kernels, or None if XLA is to do it."""
+        if not (backend := kernels.active_backend()):
+            return None
+        # Kernels hold a tile for each layer, so flat moments are cut up as the parameters are.
+        unpack, is_flat = self._pack(params)[1], isinstance(self._at_rate, Flat)
+        layers = jax.tree.map(lambda leaf: unpack(leaf) if is_flat and leaf.ndim else leaf, state)
+        start, attempt = (params, (layers, True)), functools.partial(backend.attempt, "optimizer")
+        fused = backend.attempt(
+            "gradient", kernels.descend, loss, advance, start, minibatches, attempt=attempt
+        )
+        if not fused:
+            return None
+        (params, (layers, _)), rows = fused
+        state = jax.tree.map(lambda old, new: self._pack(new)[0] if old.ndim else new, state, layers)
+        return params, state, rows
 
     def _move(
         self, gradient: Any, packed: Any, state: Any, rate: Array, settings: OptimizerSettings

@@ -5,10 +5,10 @@ import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from gymnax.environments.misc import frozen_lake
 from PIL import Image, ImageDraw
 
 from jaxrl.envs.adapter import Env
+from jaxrl.envs.gymnax_import import frozen_lake
 from jaxrl.errors import ConfigError
 
 Point = tuple[float, float]

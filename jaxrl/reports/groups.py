@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
-import pandas as pd
 
 from jaxrl.errors import ConfigError, unknown_name
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _MOST_SETTINGS_IN_A_NAME = 3
 # These differ between runs without changing what is learned, or are named elsewhere.
@@ -34,9 +36,9 @@ class Results(Protocol):
     @property
     def returns(self) -> np.ndarray: ...
     @property
-    def curves(self) -> pd.DataFrame: ...
+    def curves(self) -> "pd.DataFrame": ...
     @property
-    def evaluations(self) -> pd.DataFrame: ...
+    def evaluations(self) -> "pd.DataFrame": ...
 
 
 class Group(NamedTuple):

@@ -16,6 +16,30 @@ _MOST_ROWS_SHOWN = 20
 _FORMULA = re.compile(r"[=+\-@\t\r\n']")
 
 
+def members(run: groups.Results) -> pd.DataFrame:
+    swept = groups.swept(run)
+    rows = [
+        {"seed": member["seed"]}
+        | {name: groups.plain(member["settings"][name]) for name in swept}
+        | {"env_steps": member["env_steps"]}
+        for member in run.summary["members"]
+    ]
+    return pd.DataFrame(rows).assign(**{"return": run.returns}).rename_axis("member")
+
+
+def evaluations(run: groups.Results) -> pd.DataFrame:
+    rows = [(i, *pair) for i, member in enumerate(run.summary["members"]) for pair in member["evaluations"]]
+    return pd.DataFrame(rows, columns=["member", "env_steps", "return"]).astype({"return": float})
+
+
+def curves(columns: dict[str, np.ndarray], seeds: list[int]) -> pd.DataFrame:
+    """`[members, points]` columns as rows, without the empty bins."""
+    used = columns["env_steps"] > 0
+    member = np.nonzero(used)[0]
+    first = {"member": member, "seed": np.array(seeds, np.int64)[member]}
+    return pd.DataFrame(first | {name: values[used] for name, values in columns.items()})
+
+
 def scores(run: groups.Results, by: groups.By = None) -> pd.DataFrame:
     """One row per group: its settings, its members, and their returns' interquartile mean and interval."""
     found, returns = groups.group_members(run, groups.choose_settings([run], by)), run.returns

@@ -12,8 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from gymnax.environments import environment, spaces
 from jax import Array
+
+from jaxrl.envs.gymnax_import import Environment, spaces
 
 ROOMS = 4
 TIME_LIMIT = 2
@@ -103,7 +104,7 @@ def observation_of(room: int) -> np.ndarray:
     return np.eye(ROOMS, dtype=np.float32)[room]
 
 
-class Probe(environment.Environment):
+class Probe(Environment):
     """The environment of every probe. With `counting` on, `simulated` counts its steps on the host."""
 
     def __init__(self, *, continuous: bool):

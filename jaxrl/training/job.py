@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -64,8 +64,18 @@ class Job:
         return _with_decay(cohort.algo, self.decay_steps)
 
 
-def plan(algo: Algorithm, run: RunSettings, sweep: Any, decay_steps: int | None = None) -> Job:
-    """Cross the sweep with the seeds. `decay_steps` is for schedules that have none of their own."""
+def plan(
+    algo: Algorithm,
+    run: RunSettings,
+    sweep: Any,
+    decay_steps: int | None = None,
+    member_algo: Callable[[int], Algorithm] | None = None,
+) -> Job:
+    """Cross the sweep with the seeds.
+
+    `decay_steps` is for schedules that have none of their own. In a sweep of static settings, a cohort
+    varies `member_algo(its first member)` if that is given, and otherwise `algo`.
+    """
     check_is_algorithm(algo)
     steps = run.steps or algo.default_steps
     decay_steps = decay_steps or steps
@@ -84,7 +94,10 @@ def plan(algo: Algorithm, run: RunSettings, sweep: Any, decay_steps: int | None 
 
     cohorts = []
     for values, indices in grouped.items():
-        built = algo.rebuild(**as_arguments(dict(zip(static, values, strict=True)))) if static else algo
+        built = algo
+        if static:
+            base = member_algo(indices[0]) if member_algo else algo
+            built = base.rebuild(**as_arguments(dict(zip(static, values, strict=True))))
         refuse_unused(axes, built.unused)
         _check_budget(built, steps, run.eval_every)
         traced = {

@@ -11,15 +11,18 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl import reports
 from jaxrl.errors import ConfigError
 from jaxrl.training import curves, hosts, run_folder, signals
 from jaxrl.training.population import Population, fit_arrays, name_arrays
 from jaxrl.training.program import Carry
-from jaxrl.training.reporting import Callback, ProgressBar, TensorBoard
-from jaxrl.training.run import Run, curves_table
+from jaxrl.training.reporting import Callback, ProgressBar
+from jaxrl.training.run import Run
 from jaxrl.training.summary import current_members
 
 CHUNK_SECONDS = 0.5
+# Slow to import, and needed only with a folder. They load while XLA compiles.
+_WRITERS = ("jaxrl.training.tensorboard", "jaxrl.reports.tables", "orbax.checkpoint")
 
 
 class Loop:
@@ -53,7 +56,10 @@ class Loop:
                 contextlib.closing(ProgressBar(self.job, progress and hosts.is_writer()))
             )
             began = time.perf_counter()
-            self.population.compile()
+            self.population.begin_compiling()
+            for name in _WRITERS if self.writes else ():
+                importlib.import_module(name)
+            self.population.finish_compiling()
             self.summary["compile_seconds"] += time.perf_counter() - began
 
             if self.folder:
@@ -62,9 +68,10 @@ class Loop:
             self._saved_carries, self._reported = None, self._whole_points()
             self._callbacks = [bar, callback] if callback and hosts.is_writer() else [bar]
             if self.folder and self.writes:
+                from jaxrl.training.tensorboard import TensorBoard
+
                 board = TensorBoard(self.folder / "tensorboard", self.job, self._reported * self.width)
                 self._callbacks.append(stack.enter_context(contextlib.closing(board)))
-                self._saver.submit(importlib.import_module, "orbax.checkpoint")
             bar.start(self.limit)
             finished = self._train(bar)
             run = self._save("finished" if finished else "interrupted")
@@ -156,7 +163,7 @@ class Loop:
         run = Run(
             {**self.summary, "status": status, "members": members},
             self.folder,
-            curves=lambda: curves_table(columns, [member.seed for member in job.members]),
+            curves=lambda: reports.tables.curves(columns, [member.seed for member in job.members]),
             policies=policies.__getitem__,
             states=lambda: run_folder.stacked_states(
                 job, carries if stores else population.snapshot(final=True)

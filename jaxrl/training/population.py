@@ -16,7 +16,7 @@ from jaxrl.training.program import Blueprint, Carry, Program, blueprint, program
 
 
 class Population:
-    """Building one traces the job and checks that it fits. `compile` and then `start` make it live."""
+    """Building one traces the job and checks that it fits. Compiling and `start` make it live."""
 
     def __init__(self, job: Job, devices: int | None):
         self.job = job
@@ -36,17 +36,21 @@ class Population:
         self._programs: list[Program] = []
         self._carries: list[Carry] = []
 
-    def compile(self) -> None:
+    def begin_compiling(self) -> None:
         self._programs = [
             program(traced, layout, self.job.run.eval_episodes)
             for traced, layout in zip(self.blueprints, self.layouts, strict=True)
         ]
-        self._check_fits(max(compiled.working_bytes for compiled in self._programs))
+
+    def finish_compiling(self) -> None:
+        self._check_fits(max(compiled.working_bytes() for compiled in self._programs))
 
     def start(self, saved: list[Carry] | None = None) -> None:
         """Begin afresh, or from carries on the host."""
         self._carries = [
-            layout.place(saved[i]) if saved else self._programs[i].start(*layout.place(_inputs(cohort)))
+            layout.place(saved[i])
+            if saved
+            else self._programs[i].start.result()(*layout.place(_inputs(cohort)))
             for i, (cohort, layout) in enumerate(zip(self.job.cohorts, self.layouts, strict=True))
         ]
 
@@ -55,7 +59,7 @@ class Population:
         words = ops.Counter(*map(np.uint32, divmod(limit, 2**32)))  # type: ignore[arg-type]
         for i, compiled in enumerate(self._programs):
             self._carries[i] = jax.block_until_ready(
-                compiled.advance(self._carries[i], words, np.float32(width))
+                compiled.advance.result()(self._carries[i], words, np.float32(width))
             )
 
     def evaluate(self) -> np.ndarray:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.extend.core import jaxpr_as_fun
 from jax.flatten_util import ravel_pytree
 from jax.sharding import NamedSharding, PartitionSpec
 
@@ -17,6 +18,7 @@ from jaxrl.assembly import Algorithm, State
 from jaxrl.collectors.base import Storage
 from jaxrl.collectors.episodes import episode_returns
 from jaxrl.errors import ConfigError
+from jaxrl.ops import shards
 from jaxrl.training import curves, memory
 from jaxrl.training.evaluation import MAX_EPISODE_STEPS
 from jaxrl.training.job import as_arguments
@@ -55,13 +57,20 @@ class Carry(NamedTuple):
 
 
 class Program(NamedTuple):
-    start: Callable[..., Carry]
-    """(seeds, traced settings) -> carry"""
-    advance: Callable[..., Carry]
+    """Three functions, each ready once XLA has compiled it in the background."""
+
+    advance: Future[Any]
     """(carry, step limit, bin width) -> carry"""
-    evaluate: Future[Callable[..., Array]]
+    start: Future[Any]
+    """(seeds, traced settings) -> carry"""
+    evaluate: Future[Any]
     """(state, seeds) -> mean returns"""
-    working_bytes: int
+    devices: int
+
+    def working_bytes(self) -> int:
+        """Waits for the two that training needs. `evaluate` can go on compiling."""
+        analyses = (function.result().memory_analysis() for function in (self.start, self.advance))
+        return self.devices * max(analysis.temp_size_in_bytes for analysis in analyses)
 
 
 class Blueprint:
@@ -69,14 +78,10 @@ class Blueprint:
 
     def __init__(self, algo: Algorithm, traced: tuple[tuple[str, Any], ...]):
         self.algo = algo
-        # Under jit, these traces are reused when the program is built.
-        self._init = jax.jit(self._init_member, inline=True)
-        self._update = jax.jit(algo.update, inline=True)
         scalars = {name: jax.ShapeDtypeStruct((), dtype) for name, dtype in traced}
         self._inputs = jax.ShapeDtypeStruct((), jnp.uint32), scalars
-        self.state = self._init.eval_shape(*self._inputs)
-        update = self._update.trace(self.state)
-        metrics = update.out_info[1]
+        self._init, _, self.state = _trace_once(self._init_member, *self._inputs)
+        self._update, update, (_, metrics) = _trace_once(algo.update, self.state)
         for name, metric in metrics.items():
             if metric.shape or not name[:1].isalnum() or name in ("member", "seed", "env_steps"):
                 raise ConfigError(f"The metric {name!r} must be a scalar with a plain name of its own.")
@@ -85,7 +90,7 @@ class Blueprint:
         self.quantities = ["observation", *self.metric_names, "parameters"]
         stored = [node for node in jax.tree.leaves(self.state, _is_storage) if _is_storage(node)]
         shapes = {leaf.shape for leaf in jax.tree.leaves(stored)}
-        self.largest_array = memory.largest_array(update.jaxpr.jaxpr, shapes)
+        self.largest_array = memory.largest_array(update.jaxpr, shapes)
         self.parameters = sum(leaf.size for leaf in jax.tree.leaves(self.state.params))
         self.carry = jax.eval_shape(self._start, *self._inputs)
 
@@ -136,12 +141,13 @@ class Blueprint:
             )
             return _COMPILER.submit(lowered.compile, options)
 
-        # XLA compiles the larger function while Python traces the other.
-        advancing = submit(advance, (carry, limit, scalar(jnp.float32)), (own, shared, shared), donated=0)
-        compiled = submit(start, inputs).result(), advancing.result()
-        working = max(function.memory_analysis().temp_size_in_bytes for function in compiled)
-        # Nothing waits for this one: it compiles while training starts.
-        return Program(*compiled, submit(evaluate, (carry.state, inputs[0])), working * layout.mesh.size)
+        # XLA compiles the largest function while Python traces the others.
+        return Program(
+            submit(advance, (carry, limit, scalar(jnp.float32)), (own, shared, shared), donated=0),
+            submit(start, inputs),
+            submit(evaluate, (carry.state, inputs[0])),
+            layout.mesh.size,
+        )
 
     def _init_member(self, seed: Array, traced: dict[str, Array]) -> State:
         return self.algo.init(jax.random.key(seed), **as_arguments(traced))
@@ -204,6 +210,19 @@ def blueprint(algo: Algorithm, traced: tuple[tuple[str, np.dtype], ...]) -> Blue
 def program(blueprint: Blueprint, layout: Layout, eval_episodes: int) -> Program:
     """Cached, so that training the same algorithm again compiles nothing."""
     return blueprint.compile(layout, eval_episodes)
+
+
+def _trace_once(function: Callable[..., Any], *shapes: Any) -> tuple[Callable[..., Any], Any, Any]:
+    """A function that replays one trace of `function`, that trace, and the shapes of its result."""
+    jaxpr, result = jax.make_jaxpr(function, return_shape=True)(*shapes)
+
+    def replay(*args: Any) -> Any:
+        if shards.count() > 1:
+            # Devices that share a run each take a part, which that trace did not.
+            return function(*args)
+        return jax.tree.unflatten(jax.tree.structure(result), jaxpr_as_fun(jaxpr)(*jax.tree.leaves(args)))
+
+    return replay, jaxpr, result
 
 
 def _each(function: Callable[..., Any]) -> Callable[..., Any]:

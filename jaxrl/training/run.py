@@ -1,5 +1,7 @@
 """The result of `train`, `resume` or `load`."""
 
+from __future__ import annotations
+
 import functools
 import operator
 from collections.abc import Callable
@@ -9,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 
+from jaxrl import reports
 from jaxrl.errors import ConfigError
 from jaxrl.networks.policy import Policy
-from jaxrl.reports import groups, tables
+from jaxrl.reports import groups
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.figure import Figure
 
 
@@ -45,7 +48,7 @@ class Run:
         )
 
     def _repr_html_(self) -> str:
-        return tables.to_html(self)
+        return reports.tables.to_html(self)
 
     @property
     def members(self) -> list[dict[str, Any]]:
@@ -68,8 +71,7 @@ class Run:
     @property
     def evaluations(self) -> pd.DataFrame:
         """The periodic evaluations that `eval_every` asked for."""
-        rows = [(index, *pair) for index, member in enumerate(self.members) for pair in member["evaluations"]]
-        return pd.DataFrame(rows, columns=["member", "env_steps", "return"]).astype({"return": float})
+        return reports.tables.evaluations(self)
 
     @functools.cached_property
     def state(self) -> Any:
@@ -86,23 +88,15 @@ class Run:
 
     def table(self) -> pd.DataFrame:
         """One row per member: its seed, swept settings, steps and return."""
-        swept = groups.swept(self)
-        rows = [
-            {"seed": m["seed"], **{name: groups.plain(m["settings"][name]) for name in swept}}
-            for m in self.members
-        ]
-        table = pd.DataFrame(rows)
-        return table.assign(env_steps=self.env_steps, **{"return": self.returns}).rename_axis("member")
+        return reports.tables.members(self)
 
     def scores(self, by: groups.By = None) -> pd.DataFrame:
         """One row per swept setting: the interquartile mean of its returns, and a 95% interval."""
-        return tables.scores(self, by)
+        return reports.tables.scores(self, by)
 
-    def plot(self, metric: str = "episode_return", **options: Any) -> "Figure":
+    def plot(self, metric: str = "episode_return", **options: Any) -> Figure:
         """A learning curve for each swept setting. The options are those of `jaxrl.plot`."""
-        from jaxrl.reports.plots import plot
-
-        return plot(self, metric=metric, **options)
+        return reports.plots.plot(self, metric=metric, **options)
 
     def policy(self, member: int | None = None) -> Policy:
         """A member's policy; the best member's by default."""
@@ -112,11 +106,3 @@ class Run:
             raise ConfigError(f"member must be from 0 to {count - 1}, but got {member!r}.")
         cohort, row = self.members[operator.index(member)]["slot"]
         return jax.tree.map(lambda leaf: jnp.asarray(leaf[row]), self._policies(cohort))
-
-
-def curves_table(columns: dict[str, np.ndarray], seeds: list[int]) -> pd.DataFrame:
-    """`[members, points]` columns as rows, without the empty bins."""
-    used = columns["env_steps"] > 0
-    member = np.nonzero(used)[0]
-    first = {"member": member, "seed": np.array(seeds, np.int64)[member]}
-    return pd.DataFrame(first | {name: values[used] for name, values in columns.items()})

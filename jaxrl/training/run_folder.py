@@ -11,16 +11,14 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 
-from jaxrl import files
+from jaxrl import files, reports
 from jaxrl.assembly import Algorithm
 from jaxrl.errors import ConfigError
 from jaxrl.networks.policy import Policy
 from jaxrl.networks.policy_file import read_policies
-from jaxrl.reports import tables
 from jaxrl.training import checkpoints, config
-from jaxrl.training.job import Job, RunSettings, check_is_algorithm, plan
+from jaxrl.training.job import Job, RunSettings, as_arguments, check_is_algorithm, plan
 from jaxrl.training.population import blueprint_of, fit_arrays
 from jaxrl.training.program import Carry
 from jaxrl.training.run import Run
@@ -72,7 +70,7 @@ def write_run(folder: Path, run: Run, policies: list[Policy], arrays: Mapping[st
     for index, stacked in enumerate(policies):
         stacked.save(folder / "policies" / f"{index}.npz")
     run.policy().save(folder / "policy.npz")
-    files.write_text(folder / "curves.csv", tables.to_csv(run.curves))
+    files.write_text(folder / "curves.csv", reports.tables.to_csv(run.curves))
     write_summary(folder, run.summary)
 
 
@@ -94,9 +92,17 @@ def saved_job(
     run = RunSettings().replace(
         **{name: saved[name] for name in RunSettings.rules() if name in saved} | changes
     )
-    return plan(
-        algo or config.build(saved | {"backend": backend})[0], run, saved.get("sweep"), summary["decay_steps"]
-    )
+    if algo is not None:
+        return plan(algo, run, saved.get("sweep"), summary["decay_steps"])
+
+    def member_algo(index: int) -> Algorithm:
+        # A member's settings are complete. Today's presets may differ from those that it began with.
+        settings = as_arguments(summary["members"][index]["settings"])
+        settings.pop("env_params", None)
+        built = config.build(saved | settings | {"backend": backend, "preset": False, "sweep": {}})[0]
+        return built._replace(preset=saved["preset"])
+
+    return plan(member_algo(0), run, saved.get("sweep"), summary["decay_steps"], member_algo)
 
 
 def stacked_states(job: Job, carries: list[Carry]) -> Any:
@@ -118,9 +124,9 @@ def load(path: files.PathLike, *, algo: Algorithm | None = None, network: nn.Mod
     if algo is not None:
         check_is_algorithm(algo)
 
-    def curves() -> pd.DataFrame:
+    def curves() -> Any:
         with files.reading(folder / "curves.csv", "table of curves"):
-            table = tables.read_csv(folder / "curves.csv")
+            table = reports.tables.read_csv(folder / "curves.csv")
         return table.astype(dict.fromkeys(table.columns[3:], np.float32))
 
     def policies(cohort: int) -> Policy:

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import jaxrl
+from jaxrl import assembly
 from jaxrl.algorithms import ALGORITHMS
 from jaxrl.training import checkpoints, loop, run_folder
 from jaxrl.training.config import build
@@ -175,3 +176,20 @@ def test_results_are_not_overwritten_once_their_checkpoints_are_gone(tmp_path):
 def test_a_sweep_is_rebuilt_even_if_the_default_of_its_setting_would_not_fit():
     config = {"algorithm": "ppo", "env": "CartPole-v1", "num_minibatches": 3, "sweep": {"num_envs": [6, 12]}}
     assert build(config)[0].settings["num_envs"] == 6
+
+
+def test_a_saved_run_ignores_later_changes_to_its_preset(tmp_path, monkeypatch):
+    def use_preset(**table):
+        table = {"Pendulum-v1": ON_POLICY | {"hidden_sizes": [4], "num_epochs": 1} | table}
+        monkeypatch.setattr(assembly, "presets", lambda name: table)
+
+    use_preset(**{"gsde=true": {"gsde_period": 3, "num_envs": 2}})
+    run = train(jaxrl.ppo("Pendulum-v1"), 64, sweep={"gsde": [False, True]}, out=tmp_path)
+    use_preset(num_envs=3, num_minibatches=5, gsde_period=7)
+    assert_identical(jaxrl.load(tmp_path).state, run.state)
+    resumed = jaxrl.resume(tmp_path, 128, progress=False)
+    assert [member["settings"] for member in resumed.members] == [
+        member["settings"] for member in run.members
+    ]
+    assert resumed.summary["config"] == run.summary["config"] | {"steps": 128}
+    assert resumed.env_steps.tolist() == [128, 128]
