@@ -49,7 +49,8 @@ def compiled(train: Callable[[Any], Any], seeds: int, options: Any = None) -> tu
     return lambda: jax.block_until_ready(program(key)), time.perf_counter() - began
 
 
-def rejax_side(work: Workload, steps: int, seeds: int, options: Any = None) -> tuple[Runner, float]:
+def create_rejax(algorithm: str, env_name: str, steps: int, settings: dict[str, Any]) -> Any:
+    """Rejax's algorithm, whose `train` takes `steps` steps and evaluates nothing."""
     import gymnax
     import rejax
     from gymnax.wrappers.compat import LegacyStepAPIWrapper
@@ -61,20 +62,20 @@ def rejax_side(work: Workload, steps: int, seeds: int, options: Any = None) -> t
                 raise AttributeError(name)
             return super().__getattr__(name)
 
-    env, params = gymnax.make(work.env)
-    algo = (
-        getattr(rejax, work.algorithm.upper())
-        .create(
-            env=FiveValueStep(env),
-            env_params=params,
-            total_timesteps=steps,
-            eval_freq=steps,
-            skip_initial_evaluation=True,
-            **copy.deepcopy(work.rejax_settings),
-        )
-        .replace(eval_callback=lambda *_: 0.0)
+    env, params = gymnax.make(env_name)
+    algo = getattr(rejax, algorithm.upper()).create(
+        env=FiveValueStep(env),
+        env_params=params,
+        total_timesteps=steps,
+        eval_freq=steps,
+        skip_initial_evaluation=True,
+        **copy.deepcopy(settings),
     )
-    algo = work.adjust_rejax(algo)
+    return algo.replace(eval_callback=lambda *_: 0.0)
+
+
+def rejax_side(work: Workload, steps: int, seeds: int, options: Any = None) -> tuple[Runner, float]:
+    algo = work.adjust_rejax(create_rejax(work.algorithm, work.env, steps, work.rejax_settings))
     return compiled(lambda key: algo.train(key)[0], seeds, options)
 
 

@@ -1,9 +1,11 @@
-"""Rewrite the matrix products that XLA runs badly. The values stay the same, to rounding.
+"""Rewrite the products and convolutions that XLA runs badly. The values stay the same, to rounding.
 
 - A product with a handful of terms or of results, such as a first or last layer in a small rollout,
   costs more to launch than to compute. Written elementwise, it fuses into its neighbour.
 - A layer's weight gradient is `inputs.T @ cotangents`. XLA's fast CPU kernel takes no transposed
   left operand, and its other one is two to ten times slower, so we transpose the smaller one first.
+- Inside a loop, XLA leaves a convolution's gradient in an order of axes that only its slowest CPU
+  kernel takes, ten times slower than the usual one. We put the axes in the usual order.
 
 Working on the jaxpr keeps networks plain Flax, and gives users' networks the same speed.
 """
@@ -20,6 +22,7 @@ from jax.extend.core import JaxprEqn, jaxpr_as_fun
 _FEW_TERMS = 4
 _SMALL_RESULT = 2048
 _TINY_RESULT = 32
+_USUAL_AXES = jax.lax.conv_dimension_numbers((1,) * 4, (1,) * 4, ("NHWC", "HWIO", "NHWC"))
 
 
 def with_fast_products(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -35,23 +38,51 @@ def with_fast_products(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _rewrite(equation: JaxprEqn) -> JaxprEqn:
-    if equation.primitive.name != "dot_general" or equation.params["precision"] is not None:
+    choose = _CHOOSERS.get(equation.primitive.name)
+    if (faster := choose and choose(equation)) is None:
         return equation
+    (call,) = jax.make_jaxpr(faster)(*(variable.aval for variable in equation.invars)).eqns
+    return equation.replace(primitive=call.primitive, params=call.params)
+
+
+def _faster_product(equation: JaxprEqn) -> Callable[[Array, Array], Array] | None:
+    if equation.params["precision"] is not None:
+        return None
     a, b, result = (cast(Any, variable.aval) for variable in (*equation.invars, *equation.outvars))
     contracted, batched = equation.params["dimension_numbers"]
     if any(batched) or any(x.ndim != 2 or x.dtype != "float32" for x in (a, b, result)):
-        return equation
+        return None
     (a_axis,), (b_axis,) = contracted
     on_cpu = jax.default_backend() == "cpu"
     if 0 < a.shape[a_axis] <= _FEW_TERMS and (result.size <= _SMALL_RESULT or not on_cpu):
-        call = jax.make_jaxpr(lambda a, b: _multiply_adds(a, b, a_axis, b_axis))(a, b)
-    elif result.size <= _TINY_RESULT and (a_axis, b_axis) == (1, 0):
-        call = jax.make_jaxpr(_summed_product)(a, b)
-    elif a_axis == b_axis == 0 and 1 not in result.shape and on_cpu:
-        call = jax.make_jaxpr(_transposed_product)(a, b)
-    else:
-        return equation
-    return equation.replace(primitive=call.eqns[0].primitive, params=call.eqns[0].params)
+        return lambda a, b: _multiply_adds(a, b, a_axis, b_axis)
+    if result.size <= _TINY_RESULT and (a_axis, b_axis) == (1, 0):
+        return _summed_product
+    if a_axis == b_axis == 0 and 1 not in result.shape and on_cpu:
+        return _transposed_product
+    return None
+
+
+def _faster_convolution(equation: JaxprEqn) -> Callable[[Array, Array], Array] | None:
+    given = equation.params["dimension_numbers"]
+    if jax.default_backend() != "cpu" or len(given.lhs_spec) != 4 or given == _USUAL_AXES:
+        return None
+
+    def reorder(array: Array, old: tuple[int, ...], new: tuple[int, ...]) -> Array:
+        return jax.lax.optimization_barrier(jnp.moveaxis(array, old, new))
+
+    def convolve(image: Array, kernel: Array) -> Array:
+        result = equation.primitive.bind(
+            reorder(image, given.lhs_spec, _USUAL_AXES.lhs_spec),
+            reorder(kernel, given.rhs_spec, _USUAL_AXES.rhs_spec),
+            **equation.params | {"dimension_numbers": _USUAL_AXES},
+        )
+        return jnp.moveaxis(jax.lax.optimization_barrier(result), _USUAL_AXES.out_spec, given.out_spec)
+
+    return jax.jit(convolve)
+
+
+_CHOOSERS = {"dot_general": _faster_product, "conv_general_dilated": _faster_convolution}
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))

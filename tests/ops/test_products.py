@@ -1,3 +1,6 @@
+import re
+
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -46,3 +49,14 @@ def test_closures_vmap_and_grad_pass_through():
         return jax.jit(jax.vmap(jax.value_and_grad(outer)))(weights)
 
     assert_close(run(ops.with_fast_products), run(lambda function: function), 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize("options", [{}, {"strides": 2, "padding": "VALID"}, {"feature_group_count": 2}])
+def test_convolutions_keep_their_gradients_and_get_the_usual_axes(options):
+    layer, images = nn.Conv(6, (3, 2), **options), np.random.default_rng(0).normal(size=(5, 7, 8, 4))
+    inputs = layer.init(jax.random.key(0), images), images
+    gradient = jax.grad(lambda params, images: jnp.sin(layer.apply(params, images)).sum(), (0, 1))
+    rewritten = jax.jit(ops.with_fast_products(gradient))
+    assert_close(rewritten(*inputs), jax.jit(gradient)(*inputs), 1e-4, 1e-4)
+    orders = re.findall(r"dim_numbers = (.*?), window", rewritten.lower(*inputs).as_text())
+    assert orders == ["[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]"] * 3
