@@ -7,7 +7,7 @@ Each rate is that of a whole CartPole run after compilation, and counts only rea
 
 import jaxrl
 
-VINE = {"sampling": "vine"}
+VINE = {"sampling": "vine", "normalize_observations": False}
 WORKLOADS = {
     "cem, 16 episodes": (jaxrl.cem, 500_000, {}),
     "cem, 1,024 episodes": (jaxrl.cem, 5_000_000, {"num_envs": 1024}),

@@ -13,6 +13,7 @@ import numpy as np
 from gymnax.environments import environment, spaces
 
 import jaxrl
+from benchmarks.workload import RAW
 
 # Environment, number of environments, and updates in one timing.
 CASES = [("CartPole-v1", 4, 40), ("SpaceInvaders-MinAtar", 64, 2)]
@@ -53,7 +54,7 @@ class Reshaped(environment.Environment):
 
 
 def timer(env: Reshaped, num_envs: int, updates: int) -> Any:
-    algo = jaxrl.ppo(env, num_envs=num_envs)
+    algo = jaxrl.ppo(env, num_envs=num_envs, **RAW)
     start = jax.jit(algo.init)(jax.random.key(0))
     run = jax.jit(
         lambda state: jax.lax.scan(lambda state, _: algo.update(state), state, length=updates),

@@ -28,6 +28,8 @@ def main(algorithm: str, env: str, *assignments: str) -> None:
             f"{algorithm} {env} {swept or ''}: {score['iqm']:.2f} (95% interval {score['low']:.2f} to "
             f"{score['high']:.2f}) in {run.env_steps.max():,} steps; seeds {np.round(own, 1).tolist()}"
         )
+    ends = [member["training_return"] for member in run.members]
+    print(f"last training returns {np.round(np.array(ends, float), 1).tolist()}", end="; ")
     print(
         f"compiled in {run.summary['compile_seconds']:.1f} s, trained in {run.summary['train_seconds']:.1f} s"
     )

@@ -17,6 +17,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from benchmarks.workload import RAW
+
 SHARED = {"gamma": 0.99, "gae_lambda": 0.95, "learning_rate": 1e-3, "cg_damping": 0.1}
 # Both sides have separate 64x64 tanh networks, a KL limit of 0.01, and up to 10 tries that shrink by 0.8.
 WORKLOADS = {
@@ -51,6 +53,7 @@ def ours(name: str, rounds: int) -> float:
         num_minibatches=num_minibatches,
         cg_iterations=cg_iterations,
         **SHARED,
+        **RAW,
     )
     jaxrl.train(algo, algo.steps_per_update, eval_episodes=1, progress=False)
     return rate(lambda: jaxrl.train(algo, OUR_STEPS, eval_episodes=1, progress=False), OUR_STEPS, rounds)

@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+# The peers do not normalise unless asked.
+RAW = {"normalize_observations": False, "normalize_rewards": False}
+
 
 class Workload(NamedTuple):
     algorithm: str

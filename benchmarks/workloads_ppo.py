@@ -1,6 +1,6 @@
 """PPO with separate actor and critic, clipped values and normalised advantages on both sides."""
 
-from benchmarks.workload import Workload
+from benchmarks.workload import RAW, Workload
 
 
 def ppo(
@@ -26,7 +26,7 @@ def ppo(
     return Workload(
         "ppo",
         env,
-        both | {"activation": activation, "hidden_sizes": hidden, "value_clip_range": 0.2},
+        both | RAW | {"activation": activation, "hidden_sizes": hidden, "value_clip_range": 0.2},
         both | {"agent_kwargs": {"activation": activation, "hidden_layer_sizes": hidden}},
         (updates[0] * envs * steps, updates[1] * envs * steps),
         seeds,

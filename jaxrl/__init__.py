@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from jaxrl.training.run_folder import load
     from jaxrl.training.train import resume, train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names load on first use, so that `jaxrl --help` does not wait for JAX.
 _SUBPACKAGES = ("collectors", "envs", "learners", "networks", "ops", "testing")

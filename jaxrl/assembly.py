@@ -66,6 +66,8 @@ class Algorithm(NamedTuple):
     """Which of `network`, `optimizer` and `loss` were replaced."""
     rebuild: Callable[..., "Algorithm"]
     """(**options) -> the same algorithm with those options changed."""
+    given: tuple[str, ...] = ()
+    """The settings that were passed by name."""
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -81,13 +83,14 @@ class Algorithm(NamedTuple):
 
 
 Build = Callable[..., tuple[Collector, Learner]]
+Adapt = Callable[[Env, Mapping[str, Any]], Mapping[str, Any]]
 
 
 class Recipe:
     """Makes an `Algorithm` for an environment. `jaxrl.ppo` is one."""
 
-    def __init__(self, build: Build, settings_class: type[Settings]):
-        self.build, self.settings_class = build, settings_class
+    def __init__(self, build: Build, settings_class: type[Settings], adapt: Adapt | None = None):
+        self.build, self.settings_class, self.adapt = build, settings_class, adapt
         self.name, self.__doc__ = build.__name__, inspect.getdoc(build)
 
     def __repr__(self) -> str:
@@ -113,7 +116,8 @@ class Recipe:
         parts = {name: options[name] for name in PARTS if options.get(name) is not None}
         tuned = self._preset(adapted.name, given) if preset else {}
         default_steps = tuned.pop("steps", DEFAULT_STEPS)
-        settings = self.settings_class().replace(**(tuned | given))
+        defaults = self.adapt(adapted, parts) if self.adapt else {}
+        settings = self.settings_class().replace(**{**defaults, **tuned, **given})
         settings.check()
         collector, learner = self.build(adapted, settings, **parts)
         unused = {**collector.unused, **learner.unused}
@@ -143,6 +147,7 @@ class Recipe:
             default_steps=default_steps,
             parts=tuple(parts),
             rebuild=rebuild,
+            given=tuple(given),
         )
 
     def _preset(self, env_name: str, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -157,9 +162,12 @@ class Recipe:
         return tuned
 
 
-def algorithm(settings_class: type[Settings]) -> Callable[[Build], Recipe]:
-    """Decorate `build(env, settings, **parts) -> (collector, learner)` to define an algorithm."""
-    return lambda build: Recipe(build, settings_class)
+def algorithm(settings_class: type[Settings], adapt: Adapt | None = None) -> Callable[[Build], Recipe]:
+    """Decorate `build(env, settings, **parts) -> (collector, learner)` to define an algorithm.
+
+    `adapt(env, parts)` gives the defaults that depend on the environment or on a user's own parts.
+    """
+    return lambda build: Recipe(build, settings_class, adapt)
 
 
 def _with_kernels(init: Any, update: Any, backend: kernels.Backend) -> Any:

@@ -196,3 +196,16 @@ def test_a_sweep_over_environment_parameters_moves_each_policy_s_bounds():
         return algo.policy(state)(np.zeros(2))
 
     assert_close(jax.jit(jax.vmap(first_action))(np.float32([6, 10])), np.array([[4], [6]]))
+
+
+@pytest.mark.parametrize("recipe", [jaxrl.ppo, jaxrl.a2c, jaxrl.trpo], ids=["ppo", "a2c", "trpo"])
+def test_normalisers_are_on_unless_the_scale_is_known_or_the_user_s_code_sees_it(recipe):
+    def normalized(env, **options):
+        settings = recipe(env, preset=False, **options).settings
+        return settings["normalize_observations"], settings["normalize_rewards"]
+
+    assert normalized(Clock()) == (True, True)
+    assert normalized("Catch-bsuite") == normalized("FrozenLake-misc") == (False, True)
+    assert normalized(Clock(), network=NETWORK) == (False, False)
+    assert normalized(Clock(), loss=lambda distribution, value, *_: (value, {})) == (False, False)
+    assert normalized(Clock(), network=NETWORK, normalize_observations=True) == (True, False)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from jaxrl import collectors, learners
+from jaxrl.algorithms.normalization import NormalizedSettings, leave_raw
 from jaxrl.assembly import algorithm
 from jaxrl.collectors import Collector
 from jaxrl.envs.adapter import Env
@@ -11,26 +12,26 @@ from jaxrl.learners.minibatches import check_sequences
 from jaxrl.networks.recurrent import RecurrentActorCritic
 
 
-class PPO(learners.PPOSettings, collectors.RolloutSettings):
+class PPO(learners.PPOSettings, NormalizedSettings):
     def check(self) -> None:
         self.check_batch(self.num_envs * self.num_steps)
 
 
-@algorithm(PPO)
+@algorithm(PPO, leave_raw)
 def ppo(env: Env, settings: PPO, **parts: Any) -> tuple[Collector, Learner]:
     """Proximal policy optimisation, for discrete or continuous actions."""
     learner = learners.ppo(env.observation_space, env.action_space, settings, **parts)
     return _with_rollout(env, settings, learner)
 
 
-class A2C(learners.A2CSettings, collectors.RolloutSettings):
+class A2C(learners.A2CSettings, NormalizedSettings):
     num_steps: int = 8
 
     def check(self) -> None:
         self.check_batch(self.num_envs * self.num_steps)
 
 
-@algorithm(A2C)
+@algorithm(A2C, leave_raw)
 def a2c(env: Env, settings: A2C, **parts: Any) -> tuple[Collector, Learner]:
     """Advantage actor-critic, for discrete or continuous actions."""
     learner = learners.a2c(env.observation_space, env.action_space, settings, **parts)

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+from jaxrl.algorithms.normalization import NormalizedSettings, leave_raw
 from jaxrl.assembly import algorithm
 from jaxrl.collectors.base import Collector
 from jaxrl.collectors.rollout import rollout
@@ -15,7 +16,7 @@ from jaxrl.learners.trpo_vine import trpo_vine
 from jaxrl.settings import setting
 
 
-class TRPO(TRPOSettings, VineSettings):
+class TRPO(TRPOSettings, NormalizedSettings, VineSettings):
     sampling: Literal["single_path", "vine"] = setting("single_path", "How Q-values are sampled.")
 
     def check(self) -> None:
@@ -23,7 +24,7 @@ class TRPO(TRPOSettings, VineSettings):
             self.check_batch(self.num_envs * self.num_steps)
 
 
-@algorithm(TRPO)
+@algorithm(TRPO, leave_raw)
 def trpo(env: Env, settings: TRPO, **parts: Any) -> tuple[Collector, Learner]:
     """Trust region policy optimisation, for discrete or continuous actions."""
     spaces = env.observation_space, env.action_space

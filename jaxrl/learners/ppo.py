@@ -51,6 +51,7 @@ class EpochSettings(ActorCriticSettings, OptimizerSettings, AdvantageSettings):
 
 
 class PPOSettings(EpochSettings):
+    learning_rate: float = 1e-3
     clip_range: float = setting(0.2, "How far the probability ratio may move.", above=0)
     value_clip_range: float | None = setting(None, "How far a value may move.", above=0)
 

@@ -43,6 +43,11 @@ class Subject:
         self.actions, self.value, self.steps = actions, value, steps
         self.probe = Probe(continuous=actions == "continuous")
         self.algo = recipe(self.probe, **settings)
+        if value is not None:
+            # The probes' known values are in the environment's own units.
+            raw = {"normalize_observations", "normalize_rewards"} - settings.keys()
+            if on := [name for name in raw if self.algo.settings.get(name)]:
+                self.algo = self.algo.rebuild(**dict.fromkeys(on, False))
         self.traces = 0
         """How many times `update` has been traced."""
         self._trained: dict[str, State] = {}

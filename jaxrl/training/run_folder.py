@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+import jaxrl
 from jaxrl import files, reports
 from jaxrl.assembly import Algorithm
 from jaxrl.errors import ConfigError
@@ -84,6 +85,11 @@ def read_summary(folder: Path) -> dict[str, Any]:
     return summary
 
 
+def first_version(summary: Mapping[str, Any]) -> str:
+    """The release that began a run."""
+    return summary.get("first_version") or summary["versions"]["jaxrl"]
+
+
 def saved_job(
     summary: Mapping[str, Any], algo: Algorithm | None, backend: str = "auto", **changes: Any
 ) -> Job:
@@ -92,14 +98,18 @@ def saved_job(
     run = RunSettings().replace(
         **{name: saved[name] for name in RunSettings.rules() if name in saved} | changes
     )
-    if algo is not None:
+    if algo is not None and first_version(summary) == jaxrl.__version__:
         return plan(algo, run, saved.get("sweep"), summary["decay_steps"])
 
     def member_algo(index: int) -> Algorithm:
-        # A member's settings are complete. Today's presets may differ from those that it began with.
+        # A member's settings are complete. Today's defaults and presets may differ from those it began with.
         settings = as_arguments(summary["members"][index]["settings"])
         settings.pop("env_params", None)
-        built = config.build(saved | settings | {"backend": backend, "preset": False, "sweep": {}})[0]
+        if algo is None:
+            built = config.build(saved | settings | {"backend": backend, "preset": False, "sweep": {}})[0]
+        else:
+            check_is_algorithm(algo)
+            built = algo.rebuild(preset=False, **{k: v for k, v in settings.items() if k not in algo.given})
         return built._replace(preset=saved["preset"])
 
     return plan(member_algo(0), run, saved.get("sweep"), summary["decay_steps"], member_algo)

@@ -107,6 +107,7 @@ def resume(
         )
         population, summary = _prepare(job, devices, callback)
         summary["compile_seconds"] += saved["compile_seconds"]
+        summary["first_version"] = run_folder.first_version(saved)
         summary["train_seconds"] = saved["train_seconds"]
         summary["members"] = [member | {"return": None} for member in saved["members"]]
         with hosts.failing_together():

@@ -1,4 +1,4 @@
-"""The value-based recipes: their options, their own parts and their presets."""
+"""The value-based recipes: their options and their own parts."""
 
 import functools
 
@@ -13,7 +13,6 @@ import pytest
 import jaxrl
 from jaxrl import ConfigError, learners
 from jaxrl.networks import SquashedGaussian
-from jaxrl.presets import presets
 from tests.toys import Clock, assert_close
 
 CONTINUOUS = {"ddpg": True, "td3": True, "sac": True, "dqn": False, "pqn": False}
@@ -187,12 +186,3 @@ def test_unbounded_actions_are_refused(name):
 def test_an_update_spans_whole_delays():
     with pytest.raises(ConfigError, match="multiple of policy_delay"):
         build("td3", gradient_steps=1)
-
-
-@pytest.mark.parametrize(("name", "env"), [(name, env) for name in CONTINUOUS for env in presets(name)])
-def test_every_setting_of_a_preset_has_an_effect(name, env):
-    # A physics suite is an optional extra, so a toy of the same name takes its preset.
-    stand_in = type("StandIn", (Clock,), {"name": env})(continuous=True)
-    algo = getattr(jaxrl, name)(stand_in if "/" in env else env)
-    assert presets(name)[env].keys() - {"steps"} <= algo.settings.keys()
-    assert algo.default_steps > algo.initial_steps

@@ -118,3 +118,16 @@ def test_runs_saved_by_releases_still_open(saved, tmp_path):
             jaxrl.resume(run.path, 2 * run.summary["config"]["steps"], progress=False).env_steps
             > run.env_steps
         ).all()
+
+
+def test_an_algo_takes_what_it_leaves_unsaid_from_a_run_of_an_earlier_release(tmp_path):
+    folder = shutil.copytree(FIXTURES / "v1" / "ppo", tmp_path / "run")
+    saved = jaxrl.load(folder)
+    config, algo = saved.summary["config"], jaxrl.ppo(saved.summary["config"]["env"])
+    assert algo.settings["hidden_sizes"] != tuple(config["hidden_sizes"])
+    assert_identical(jaxrl.load(folder, algo=algo).state, saved.state)
+    with pytest.raises(jaxrl.ConfigError, match="gamma"):
+        jaxrl.resume(folder, 2 * config["steps"], algo=algo.rebuild(gamma=0.5))
+    resumed = jaxrl.resume(folder, 2 * config["steps"], algo=algo, progress=False)
+    assert resumed.members[0]["settings"] == saved.members[0]["settings"]
+    assert_identical(jaxrl.load(folder, algo=algo).state, resumed.state)
