@@ -193,7 +193,8 @@ def test_a_sweep_over_environment_parameters_moves_each_policy_s_bounds():
 
     def first_action(high):
         state = algo.init(jax.random.key(0), env_params={"low": 2.0, "high": high})
-        return algo.policy(state)(np.zeros(2))
+        # Normalised, this observation is zero, and so is a fresh actor's output.
+        return algo.policy(state)(state.collector.observation_moments.mean)
 
     assert_close(jax.jit(jax.vmap(first_action))(np.float32([6, 10])), np.array([[4], [6]]))
 

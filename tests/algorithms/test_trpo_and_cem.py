@@ -101,7 +101,8 @@ def test_static_options_change_the_computation(mode):
 
 
 def test_no_accepted_step_of_a_whole_run_passes_the_kl_limit():
-    algo = jaxrl.trpo("CartPole-v1", preset=False, hidden_sizes=(16,), cg_damping=1e-3, fisher_fraction=0.1)
+    settings = {"hidden_sizes": (16,), "cg_damping": 1e-3, "fisher_fraction": 0.1}
+    algo = jaxrl.trpo("CartPole-v1", preset=False, normalize_observations=False, **settings)
 
     def update(state, _):
         # The same state gives the same batch, on which the KL is measured again here.

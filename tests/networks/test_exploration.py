@@ -71,7 +71,8 @@ def test_action_noise_is_scaled_to_each_range_and_shared_by_nothing(noise):
 
 @pytest.mark.parametrize("name", ["sac", "ppo", "a2c", "trpo"])
 def test_gsde_noise_is_held_for_its_period_in_each_environment(name):
-    options = {"learning_starts": 0} if name == "sac" else {}
+    # A normaliser that moves between updates would move the actions too.
+    options = {"learning_starts": 0} if name == "sac" else {"normalize_observations": False}
     actions, _ = explore(getattr(jaxrl, name), steps=3, calls=4, limit=10, gsde=True, num_envs=4, **options)
     redrawn = np.diff(actions, axis=0) != 0
     # Every fourth step of an episode, however the steps are cut into updates.
