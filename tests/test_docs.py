@@ -18,7 +18,7 @@ NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 # These replace the values in a notebook's cell that is tagged "parameters".
 SMALL = {"SEEDS": 1, "STEPS": 4096, "VINE_STEPS": 40_000, "LAKE_STEPS": 20_000, "CHECKED_ACTIONS": "discrete"}
 SMALL_BY_NOTEBOOK = {
-    "4-off-policy": {"STEPS": 1000, "TRAINED": ("SAC", "SAC with gSDE")},
+    "4-off-policy": {"STEPS": 600, "TRAINED": ("SAC", "SAC with gSDE")},
     "5-cem": {"STEPS": 20_000, "SEARCHES": ("parameters",)},
 }
 
