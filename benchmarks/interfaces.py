@@ -3,7 +3,7 @@
     python -m benchmarks.interfaces [ALGORITHM ...]
 
 Raw is a Python loop over `jax.jit(algo.update)`. It sets the budget, of about two seconds. The command's
-column is its whole process, with the compilation cache that `train` left. For PPO and SAC it also times
+column is its whole process, with the compilation cache that `train` left. For PPO it also times
 what follows training.
 """
 
@@ -99,7 +99,7 @@ def time_afterwards(run: jaxrl.Run, folder: Path) -> None:
         "policy.save": lambda: policy.save(folder / "again.npz"),
         "load_policy": lambda: jaxrl.load_policy(folder / "again.npz"),
         "load, with state": lambda: jaxrl.load(folder).state,
-        "plot": lambda: run.plot(out=folder / "plot.png") and None,
+        "plot": lambda: run.plot("reward", out=folder / "plot.png") and None,
     }
     for label, call in calls.items():
         first, later = seconds(call), min(seconds(call) for _ in range(100 if "obs" in label else 1))
@@ -113,7 +113,7 @@ def main(*names: str) -> None:
         for name in names or CASES:
             for env, settings in CASES[name]:
                 run = time_case(name, env, settings, folder := Path(scratch, name, env))
-                if name in ("ppo", "sac"):
+                if name == "ppo":
                     time_afterwards(run, folder)
 
 

@@ -86,11 +86,13 @@ def empty_buffer(capacity: int, observation: Any, action: Any) -> Buffer:
 def write(buffer: Buffer, steps: Rollout) -> Buffer:
     """Put `steps`, `[num_steps, num_envs, ...]`, in place of the oldest rows."""
     count = steps.reward.size
-    indices = (buffer.position + jnp.arange(count)) % buffer.capacity
+    # A lone row is written twice. XLA would fuse a single write into the next read, and copy the buffer.
+    copies = 2 if count == 1 else 1
+    indices = jnp.repeat((buffer.position + jnp.arange(count)) % buffer.capacity, copies)
 
     def put(column: Array, new: Array) -> Array:
-        new = new.reshape(count, *column.shape[1:])
-        return column.at[indices].set(new, unique_indices=True, mode="promise_in_bounds")
+        new = jnp.repeat(new.reshape(count, *column.shape[1:]), copies, 0)
+        return column.at[indices].set(new, unique_indices=copies == 1, mode="promise_in_bounds")
 
     return Buffer(
         Storage(jax.tree.map(put, buffer.rows.arrays, steps)),

@@ -13,6 +13,9 @@ import jaxrl
 from jaxrl import ConfigError
 from jaxrl.collectors import Rollout
 from jaxrl.collectors.replay import empty_buffer, join_steps, replay, sample_windows, write
+from jaxrl.training.job import RunSettings, plan
+from jaxrl.training.population import Population
+from jaxrl.training.program import program
 from tests.toys import Clock, assert_close
 
 NUMBER = jax.ShapeDtypeStruct((), jnp.float32)
@@ -128,9 +131,19 @@ def test_updates_never_copy_or_scan_the_buffer(members):
     if members:
         init, update, key = jax.vmap(init), jax.vmap(update), jax.random.split(key, members)
     loop = functools.partial(jax.lax.scan, lambda state, _: update(state), length=3)
-    program = jax.jit(loop, donate_argnums=0).lower(jax.eval_shape(init, key)).compile()
-    assert program.memory_analysis().temp_size_in_bytes < 500_000
-    assert not re.search(r"999983[\d,]*\]\S* (copy|select|iota)\(", program.as_text())
+    compiled = jax.jit(loop, donate_argnums=0).lower(jax.eval_shape(init, key)).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 500_000
+    assert not re.search(r"999983[\d,]*\]\S* (copy|select|iota)\(", compiled.as_text())
+
+
+def test_train_never_copies_the_buffer_to_add_a_single_step():
+    algo = jaxrl.ddpg(
+        "Reacher-misc", buffer_size=999_983, learning_starts=0, hidden_sizes=(4,), batch_size=64
+    )
+    population = Population(plan(algo, RunSettings(), None), None)
+    compiled = program(population.blueprints[0], population.layouts[0], 1).advance.result()
+    assert algo.steps_per_update == 1 and "[999983" in compiled.as_text()
+    assert not re.search(r"999983[\d,]*\]\S* copy\(", compiled.as_text())
 
 
 @pytest.mark.parametrize(
