@@ -11,7 +11,7 @@ Working on the jaxpr keeps networks plain Flax, and gives users' networks the sa
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import jax
@@ -68,7 +68,7 @@ def _faster_convolution(equation: JaxprEqn) -> Callable[[Array, Array], Array] |
     if jax.default_backend() != "cpu" or len(given.lhs_spec) != 4 or given == _USUAL_AXES:
         return None
 
-    def reorder(array: Array, old: tuple[int, ...], new: tuple[int, ...]) -> Array:
+    def reorder(array: Array, old: Sequence[int], new: Sequence[int]) -> Array:
         return jax.lax.optimization_barrier(jnp.moveaxis(array, old, new))
 
     def convolve(image: Array, kernel: Array) -> Array:
