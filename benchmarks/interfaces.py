@@ -20,7 +20,7 @@ import jax
 import numpy as np
 
 import jaxrl
-from jaxrl.commands.flags import spell
+from benchmarks.overhead import train_command
 
 SECONDS = 2.0
 WIDE = {"hidden_sizes": (256, 256)}
@@ -67,19 +67,8 @@ def time_case(name: str, env: str, settings: dict[str, Any], folder: Path) -> ja
     # The first call shared the cores with the compiler.
     timed = jaxrl.train(algo, budget, progress=False)
     rate = (timed.env_steps[0] - algo.initial_steps) / timed.summary["train_seconds"]
-    flags = [f"--{key.replace('_', '-')}={spell(value)}" for key, value in settings.items()]
-    command = ["env", f"JAX_COMPILATION_CACHE_DIR={jax.config.jax_compilation_cache_dir}", sys.executable]
-    command += [
-        "-m",
-        "jaxrl",
-        "train",
-        name,
-        env,
-        "--no-preset",
-        f"--steps={budget}",
-        f"--out={folder}",
-        *flags,
-    ]
+    command = ["env", f"JAX_COMPILATION_CACHE_DIR={jax.config.jax_compilation_cache_dir}"]
+    command += train_command(name, env, settings, f"--steps={budget}", f"--out={folder}")
     whole = seconds(lambda: subprocess.run(command, check=True, capture_output=True))
     print(
         f"{name:5}{env:18} raw {raw_rate:9,.0f} steps/s  train {rate:9,.0f} ({rate / raw_rate:.2f}x), "

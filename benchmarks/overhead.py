@@ -25,19 +25,13 @@ from jaxrl.training.program import compiler_options
 WORK = WORKLOADS["ppo-single"]
 
 
+def train_command(algorithm: str, env: str, settings: dict[str, Any], *flags: Any) -> list[str]:
+    spelled = [f"--{name.replace('_', '-')}={spell(value)}" for name, value in settings.items()]
+    return [sys.executable, "-m", "jaxrl", "train", algorithm, env, "--no-preset", *spelled, *map(str, flags)]
+
+
 def command(*flags: Any) -> list[str]:
-    settings = [f"--{name.replace('_', '-')}={spell(value)}" for name, value in WORK.settings.items()]
-    return [
-        sys.executable,
-        "-m",
-        "jaxrl",
-        "train",
-        "ppo",
-        WORK.env,
-        "--no-preset",
-        *settings,
-        *map(str, flags),
-    ]
+    return train_command(WORK.algorithm, WORK.env, WORK.settings, *flags)
 
 
 def seconds(run: Callable[[str], Any]) -> float:
