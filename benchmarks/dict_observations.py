@@ -13,7 +13,7 @@ import numpy as np
 from gymnax.environments import environment, spaces
 
 import jaxrl
-from benchmarks.workload import RAW
+from jaxrl.benchmarking.workloads import RAW
 
 # Environment, number of environments, and updates in one timing.
 CASES = [("CartPole-v1", 4, 40), ("SpaceInvaders-MinAtar", 64, 2)]

@@ -18,7 +18,7 @@ from typing import Any
 import jax
 
 import jaxrl
-from benchmarks.workloads_ppo import WORKLOADS
+from jaxrl.benchmarking.workloads import WORKLOADS
 from jaxrl.commands.flags import spell
 from jaxrl.training.program import compiler_options
 

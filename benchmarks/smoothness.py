@@ -23,7 +23,7 @@ def changes(algo: Any, key: Any) -> Any:
     init_key, noise_key = jax.random.split(key)
     state = algo.init(init_key)
     policy = algo.policy(state)
-    _, raw = run_envs(algo.env, state.collector, policy, STEPS)
+    _, raw, _ = run_envs(algo.env, state.collector, policy, STEPS, state.settings.gamma)
 
     def moments(observation: Any) -> Any:
         distribution = policy.distribution(observation)

@@ -19,8 +19,6 @@ import tempfile
 import time
 from typing import Any, NamedTuple, NoReturn
 
-from benchmarks.speed import create_rejax
-
 EPISODES = 32
 
 
@@ -100,7 +98,9 @@ def run_rejax(task: Task, seed: int) -> None:
     import jax.numpy as jnp
     from rejax.evaluate import evaluate
 
-    algo = create_rejax(task.algorithm, task.env, task.eval_every, task.rejax)
+    from jaxrl.benchmarking import peer
+
+    algo = peer.create(task.algorithm, task.env, task.eval_every, task.rejax)
 
     def greedy(actor: Any, observation: Any) -> Any:
         # Rejax's own evaluation samples its actions, and so would pass later.

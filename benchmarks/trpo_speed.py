@@ -17,7 +17,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from benchmarks.workload import RAW
+from jaxrl.benchmarking.workloads import RAW
 
 SHARED = {"gamma": 0.99, "gae_lambda": 0.95, "learning_rate": 1e-3, "cg_damping": 0.1}
 # Both sides have separate 64x64 tanh networks, a KL limit of 0.01, and up to 10 tries that shrink by 0.8.

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from jaxrl.algorithms.policy_gradient import a2c, ppo
     from jaxrl.algorithms.trpo import trpo
     from jaxrl.assembly import Algorithm, State, algorithm
+    from jaxrl.benchmarking.jobs import benchmark
     from jaxrl.envs.check import check_env
     from jaxrl.networks.policy import Policy
     from jaxrl.networks.policy_file import load_policy
@@ -32,6 +33,7 @@ _SUBPACKAGES = ("collectors", "envs", "learners", "networks", "ops", "testing")
 _HOMES = {
     "algorithms": ("a2c", "cem", "ddpg", "dqn", "pqn", "ppo", "sac", "td3", "trpo"),
     "assembly": ("Algorithm", "State", "algorithm"),
+    "benchmarking.jobs": ("benchmark",),
     "envs.check": ("check_env",),
     "networks.policy": ("Policy",),
     "networks.policy_file": ("load_policy",),
@@ -56,6 +58,7 @@ __all__ = [
     "State",
     "a2c",
     "algorithm",
+    "benchmark",
     "cem",
     "check_env",
     "collectors",

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.extend.core import jaxpr_as_fun
 
 from jaxrl import kernels, ops
 from jaxrl.collectors.base import Collector, CollectorState, Metrics
@@ -172,14 +173,21 @@ def algorithm(settings_class: type[Settings], adapt: Adapt | None = None) -> Cal
 
 def _with_kernels(init: Any, update: Any, backend: kernels.Backend) -> Any:
     @jax.jit
-    def fused_update(state: State) -> tuple[State, Metrics]:
+    def traced_update(state: State) -> tuple[State, Metrics]:
         with backend.active():
             return update(state)
 
+    def fused_update(state: State) -> tuple[State, Metrics]:
+        # The kernels are generated once, yet the caller's trace has each equation, with its source line.
+        traced = traced_update.trace(state)
+        results = jaxpr_as_fun(traced.jaxpr)(*jax.tree.leaves(state))
+        return jax.tree.unflatten(jax.tree.structure(traced.out_info), results)
+
     # Tracing now fills the report, and refuses early what cannot be fused.
-    fused_update.eval_shape(jax.eval_shape(lambda: init(jax.random.key(0))))
-    if backend.name == "fused" and not backend.report:
+    jaxpr = jax.make_jaxpr(fused_update)(jax.eval_shape(lambda: init(jax.random.key(0)))).jaxpr
+    if backend.name == "fused" and "fused" not in backend.report.values():
         raise ConfigError("backend='fused' cannot run this algorithm: it uses no part that has a kernel.")
+    backend.report_the_rest(jaxpr)
     return fused_update
 
 

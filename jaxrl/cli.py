@@ -16,6 +16,7 @@ _COMMANDS = {
     "plot": "Draw the learning curves of one saved run, or compare several.",
     "render": "Write a GIF of one episode of a saved run's policy.",
     "export": "Write a saved run's policy as a program that runs without jaxrl.",
+    "bench": "Time a job, as in: jaxrl bench ppo CartPole-v1. Alone, try this machine and its GPU.",
     "list": "Show the algorithms, the environments and the tuned presets.",
 }
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -26,6 +27,15 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def check_writable(path: PathLike) -> None:
+    """For a file that is written only after long work."""
+    target = Path(path)
+    if target.is_dir():
+        raise ConfigError(f"{path} is a folder.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=target.parent).close()
 
 
 def write_text(path: PathLike, text: str) -> None:

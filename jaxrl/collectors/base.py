@@ -29,14 +29,21 @@ class Tally(NamedTuple):
     length: Array
     discounted_return: Array
 
+    def add(self, reward: Array, gamma: Array) -> "Tally":
+        return Tally(self.episode_return + reward, self.length + 1, gamma * self.discounted_return + reward)
+
 
 class Storage(NamedTuple):
     """Marks arrays that are too large to copy, such as a replay buffer's rows.
 
-    When `train` discards an update, it rolls back all of the state except these.
+    When `train` discards an update, it puts back only the rows that the update wrote.
     """
 
     arrays: Any
+
+    @staticmethod
+    def marks(node: Any) -> bool:
+        return isinstance(node, Storage)
 
 
 class CollectorState(NamedTuple):

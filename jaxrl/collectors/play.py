@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl import kernels, ops
+from jaxrl import hardware, kernels, ops
 from jaxrl.envs.adapter import Chance, Env
 from jaxrl.envs.spaces import Bounds
 from jaxrl.ops.across import any_at_all
+
+_STEPS_BETWEEN_CHECKS = 25
 
 
 class Player(NamedTuple):
@@ -94,13 +96,23 @@ def play(
 
 
 def _play_together(step: Callable[..., Any], start: _Progress, fixed: Any, max_steps: int) -> Any:
+    # An accelerator waits for the host each time it asks whether all have ended, so it asks less often.
+    most = 1 if hardware.is_cpu() else _STEPS_BETWEEN_CHECKS
+    block = max(steps for steps in range(1, most + 1) if max_steps % steps == 0)
+
     def advance(carry: Any) -> Any:
         time, progress, records = carry
-        progress, row = step(progress, fixed, time)
-        records = jax.tree.map(
-            lambda rows, row: jax.lax.dynamic_update_index_in_dim(rows, row, time, 1), records, row
+        progress, new = jax.lax.scan(
+            lambda progress, time: step(progress, fixed, time),
+            progress,
+            time + jnp.arange(block, dtype=jnp.int32),
         )
-        return time + 1, progress, records
+        records = jax.tree.map(
+            lambda rows, new: jax.lax.dynamic_update_slice_in_dim(rows, new.swapaxes(0, 1), time, 1),
+            records,
+            new,
+        )
+        return time + block, progress, records
 
     time = jnp.zeros((), jnp.int32)
     row = jax.eval_shape(step, start, fixed, time)[1]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import sys
 from typing import Any, NamedTuple
 
 import jax
@@ -101,6 +102,39 @@ def write(buffer: Buffer, steps: Rollout) -> Buffer:
     )
 
 
+def capacity_of(state: CollectorState) -> int:
+    """How many steps can be taken before one overwrites another."""
+    return state.store.capacity if isinstance(state.store, Buffer) else sys.maxsize
+
+
+def save_rows(state: CollectorState, steps: int) -> tuple[CollectorState, tuple[Array, Rollout] | None]:
+    """The same state, and the indices and contents of the rows that its next `steps` steps will overwrite."""
+    if not isinstance(buffer := state.store, Buffer):
+        return state, None
+    indices = (buffer.position + jnp.arange(steps)) % buffer.capacity
+    rows = jax.lax.optimization_barrier(ops.take_rows(buffer.rows.arrays, indices))
+    # Writing them back orders this read before later writes. XLA would copy the buffer otherwise.
+    return _with_rows(state, indices, rows), (indices, rows)
+
+
+def restore_rows(
+    state: CollectorState, at_risk: tuple[Array, Rollout] | None, then: ops.Counter
+) -> CollectorState:
+    """Undo the writes of steps that `state` does not count. `at_risk` was taken at the count `then`."""
+    if at_risk is None:
+        return state
+    (indices, rows), buffer = at_risk, state.store
+    is_kept = jnp.arange(len(indices), dtype=jnp.uint32) < state.steps.low - then.low
+    return _with_rows(state, jnp.where(is_kept, buffer.capacity, indices), rows)
+
+
+def _with_rows(state: CollectorState, indices: Array, rows: Rollout) -> CollectorState:
+    arrays = jax.tree.map(
+        lambda column, new: column.at[indices].set(new, mode="drop"), state.store.rows.arrays, rows
+    )
+    return state._replace(store=state.store._replace(rows=Storage(arrays)))
+
+
 def sample_windows(buffer: Buffer, key: Array, shape: tuple[int, ...], num_envs: int, n_step: int) -> Rollout:
     """Runs of steps, `[n_step, *shape, ...]`, from uniformly random rows, with replacement.
 
@@ -132,11 +166,11 @@ def replay(env: Env, settings: ReplaySettings) -> Collector:
     num_envs, fill_steps = settings.num_envs, math.ceil(settings.learning_starts / settings.num_envs)
 
     def gather(state: CollectorState, policy: Policy, num_steps: int, gamma: Array) -> Any:
-        state, raw = run_envs(env, state, policy, num_steps)
+        state, raw, totals = run_envs(env, state, policy, num_steps, gamma)
         if isinstance(env.action_space, Box):
             # Critics must learn the value of what the environment was given.
             raw = raw._replace(action=jnp.clip(raw.action, -1.0, 1.0))
-        return record_rollout(state._replace(store=write(state.store, raw)), raw, gamma)
+        return record_rollout(state._replace(store=write(state.store, raw)), raw, totals)
 
     def init(key: Array, env_params: Any, policy: Policy, settings: Any) -> CollectorState:
         state = rollout(env, settings).init(key, env_params, policy, settings)

@@ -62,8 +62,8 @@ def rollout(env: Env, settings: RolloutSettings) -> Collector:
         )
 
     def collect(before: CollectorState, policy: Policy, settings: Any) -> tuple[CollectorState, Any, Metrics]:
-        state, raw = run_envs(env, before, policy, settings.num_steps)
-        state, metrics = record_rollout(state, raw, settings.gamma)
+        state, raw, totals = run_envs(env, before, policy, settings.num_steps, settings.gamma)
+        state, metrics = record_rollout(state, raw, totals)
         # The policy holds the statistics that it acted on, so the learner sees the same inputs.
         steps = normalize_rollout(raw, policy, state.return_moments)
         return state, RecurrentRollout(steps, before.store) if policy.recurrent else steps, metrics
@@ -72,9 +72,9 @@ def rollout(env: Env, settings: RolloutSettings) -> Collector:
 
 
 def run_envs(
-    env: Env, state: CollectorState, policy: Policy, num_steps: int
-) -> tuple[CollectorState, Rollout]:
-    """Step every environment `num_steps` times. Only the actor and the dynamics are in the loop.
+    env: Env, state: CollectorState, policy: Policy, num_steps: int, gamma: Array
+) -> tuple[CollectorState, Rollout, Tally]:
+    """Step every environment `num_steps` times. Also gives each episode's totals after each step.
 
     A recurrent policy's memories are in `state.store`.
     """
@@ -84,59 +84,50 @@ def run_envs(
     example, _ = policy.distribution_from(state.observation[0], policy.initial_memory())
     noise = draw_noise(example, action_key, shape)
 
-    def step(carry: Any, draws: Any) -> tuple[Any, Rollout]:
-        (env_state, observation, noise_memory, memory), (chance, noise) = carry, draws
+    def step(carry: Any, draws: Any) -> tuple[Any, tuple[Rollout, Tally]]:
+        (env_state, observation, tally, noise_memory, memory), (chance, noise) = carry, draws
         distribution, memory = policy.distribution_from(observation, memory)
         if noise_memory:
             noise = recall(distribution, noise_memory, noise)
         action = sample_with(distribution, noise)
         result = env.step(chance, env_state, action, state.env_params, state.bounds)
+        ended, totals = result.terminated | result.truncated, tally.add(result.reward, gamma)
+        tally = Tally(*(jnp.where(ended, 0.0, total) for total in totals))
         if noise_memory:
-            noise_memory = noise_memory.after_step(noise, result.terminated | result.truncated)
+            noise_memory = noise_memory.after_step(noise, ended)
         if policy.recurrent:
-            memory = jnp.where(result.terminated | result.truncated, 0.0, memory)
+            memory = jnp.where(ended, 0.0, memory)
         outcome = result.reward, result.terminated, result.truncated, result.final_observation
-        return (result.state, result.observation, noise_memory, memory), Rollout(
-            observation, action, *outcome
-        )
+        carry = result.state, result.observation, tally, noise_memory, memory
+        return carry, (Rollout(observation, action, *outcome), totals)
 
     memories = (
         state.noise_memory or start_memory(example, shape[1]),
         state.store if policy.recurrent else None,
     )
-    envs, draws = (state.env_state, state.observation, *memories), (chances, noise)
+    envs, draws = (state.env_state, state.observation, state.tally, *memories), (chances, noise)
     sharded = shape[1] % shards.count() == 0
     if sharded:
         envs, draws = shards.own_part(envs), shards.own_part(draws, axis=1)
     fused = kernels.attempt("rollout", kernels.scan_rows, step, envs, draws)
-    envs, raw = fused or jax.lax.scan(ops.with_fast_products(jax.vmap(step)), envs, draws)
+    envs, rows = fused or jax.lax.scan(ops.with_fast_products(jax.vmap(step)), envs, draws)
     if sharded:
-        envs, raw = shards.gather(envs), shards.gather(raw, axis=1)
-    env_state, observation, noise_memory, memory = envs
+        envs, rows = shards.gather(envs), shards.gather(rows, axis=1)
+    env_state, observation, tally, noise_memory, memory = envs
     return state._replace(
         key=key,
         env_state=env_state,
         observation=observation,
+        tally=tally,
         store=memory if policy.recurrent else state.store,
         noise_memory=noise_memory if state.noise_memory else None,
-    ), raw
+    ), *rows
 
 
-def record_rollout(state: CollectorState, raw: Rollout, gamma: Array) -> tuple[CollectorState, Metrics]:
+def record_rollout(state: CollectorState, raw: Rollout, totals: Tally) -> tuple[CollectorState, Metrics]:
     """Add a raw rollout to the step count, the episode statistics and the normalisers."""
     ended = raw.terminated | raw.truncated
-
-    def add(tally: Tally, row: tuple[Array, Array]) -> tuple[Tally, Tally]:
-        reward, ended = row
-        tally = Tally(
-            tally.episode_return + reward,
-            tally.length + 1,
-            gamma * tally.discounted_return + reward,
-        )
-        return Tally(*(jnp.where(ended, 0.0, total) for total in tally)), tally
-
-    tally, totals = ops.scan_sums(add, state.tally, (raw.reward, ended))
-    state = state._replace(tally=tally, steps=state.steps.add(ended.size))
+    state = state._replace(steps=state.steps.add(ended.size))
     if state.return_moments is not None:
         moments = ops.update_moments(state.return_moments, totals.discounted_return)
         state = state._replace(return_moments=moments)

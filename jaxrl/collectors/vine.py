@@ -11,7 +11,7 @@ from jaxrl import ops
 from jaxrl.collectors.base import Collector, CollectorState, Metrics, start_envs
 from jaxrl.collectors.episodes import discounted_total
 from jaxrl.collectors.play import Player, play
-from jaxrl.collectors.rollout import Rollout, RolloutSettings, record_rollout, run_envs
+from jaxrl.collectors.rollout import RolloutSettings, record_rollout, run_envs
 from jaxrl.envs.adapter import Env
 from jaxrl.envs.spaces import Discrete, Space
 from jaxrl.errors import ConfigError
@@ -74,30 +74,27 @@ def vine(env: Env, settings: VineSettings) -> Collector:
             return propose(policy.distribution(observation), key, space, proposal, branches, mask)
 
         key, pick_key, action_key, branch_key = jax.random.split(state.key, 4)
-        state, trunks, env_states = grow_trunks(env, state._replace(key=key), policy, settings.num_steps)
+        state, (trunks, totals, env_states) = grow_trunks(env, state._replace(key=key), policy, settings)
         picks = jnp.divmod(ops.permutation(pick_key, trunk_steps)[: settings.num_states], settings.num_envs)
         observation, env_state = jax.tree.map(lambda leaf: leaf[picks], (trunks.observation, env_states))
         action, log_prob = jax.vmap(propose_at)(observation, jax.random.split(action_key, len(observation)))
         roots = state._replace(key=branch_key, observation=observation, env_state=env_state)
         q_value, steps = branch_values(env, roots, policy, action, settings)
-        state, metrics = record_rollout(state._replace(steps=state.steps.add(steps)), trunks, settings.gamma)
+        state, metrics = record_rollout(state._replace(steps=state.steps.add(steps)), trunks, totals)
         return state, Branches(policy.normalize(observation), action, log_prob, q_value), metrics
 
     branch_steps = settings.num_states * branches * settings.branch_steps
     return Collector(init, collect, trunk_steps + branch_steps, unused)
 
 
-def grow_trunks(
-    env: Env, state: CollectorState, policy: Policy, num_steps: int
-) -> tuple[CollectorState, Rollout, Any]:
-    """A raw rollout, and the simulator's state before each of its steps."""
+def grow_trunks(env: Env, state: CollectorState, policy: Policy, settings: Any) -> tuple[CollectorState, Any]:
+    """A raw rollout, its episodes' totals, and the simulator's state before each of its steps."""
 
-    def step(before: CollectorState, _: None) -> tuple[CollectorState, tuple[Rollout, Any]]:
-        after, raw = run_envs(env, before, policy, 1)
-        return after, (jax.tree.map(lambda leaf: leaf[0], raw), before.env_state)
+    def step(before: CollectorState, _: None) -> tuple[CollectorState, Any]:
+        after, *rows = run_envs(env, before, policy, 1, settings.gamma)
+        return after, (*jax.tree.map(lambda leaf: leaf[0], rows), before.env_state)
 
-    state, (trunks, env_states) = jax.lax.scan(step, state, length=num_steps)
-    return state, trunks, env_states
+    return jax.lax.scan(step, state, length=settings.num_steps)
 
 
 def propose(

@@ -37,9 +37,8 @@ def use_compilation_cache() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
-def start(flags: argparse.Namespace) -> None:
+def join_hosts(flags: argparse.Namespace) -> None:
     """Call this before anything makes an array, which would start JAX without the other hosts."""
-    use_compilation_cache()
     by_hand = flags.coordinator, flags.num_processes, flags.process_id
     if by_hand.count(None) not in (0, 3):
         raise ConfigError("--coordinator, --num-processes and --process-id go together.")
@@ -76,6 +75,10 @@ def _report(run: Any, folder: Path) -> None:
     if len(returns):
         spread = f" +- {returns.std():.1f} over {len(returns)} members" if len(returns) > 1 else ""
         print(f"Mean greedy return {returns.mean():.1f}{spread} after {run.env_steps.max():,} steps.")
+    for kernels in summary["kernels"][:1]:
+        for part, status in kernels.items():
+            if part != "all" and status != "fused":
+                print(f"The {part} ran on XLA: {status.removeprefix('xla: ')}.")
     rate = run.env_steps.sum() / max(summary["train_seconds"], 1e-9)
     print(
         f"Compiled in {summary['compile_seconds']:.1f} s and trained in {summary['train_seconds']:.1f} s "

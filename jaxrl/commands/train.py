@@ -28,12 +28,25 @@ _TABLE_FLAGS = {
 
 
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
+    session.use_compilation_cache()
+    algo, train_arguments, chosen = read_job(parser, arguments)
+    stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+    label = re.sub(r"[^\w.-]", "-", algo.env.name)
+    folder = Path(str(chosen.out or f"runs/{algo.name}-{label}-{stamp}"))
+    if not chosen.quiet and jax.process_index() == 0:
+        _show_settings(algo, _swept(train_arguments.get("sweep")))
+    options = {"out": folder, "progress": not chosen.quiet, "devices": chosen.devices}
+    session.run_and_report(lambda: jaxrl.train(algo, **train_arguments, **options), folder)
+
+
+def read_job(parser: argparse.ArgumentParser, arguments: list[str]) -> tuple[Any, dict[str, Any], Any]:
+    """The algorithm, the settings of the run, and `out`, `devices` and `quiet`."""
     # Importing gymnax makes arrays, so the hosts must meet first.
     early = argparse.ArgumentParser(parser.prog, add_help=False, allow_abbrev=False)
     early.add_argument("--config", metavar="FILE.toml", help="Settings from a file; flags override them.")
     session.add_flags(early)
     chosen = early.parse_known_args(arguments)[0]
-    session.start(chosen)
+    session.join_hosts(chosen)
     from jaxrl.training import config
 
     values = config.read_config(chosen.config) if chosen.config else {}
@@ -56,16 +69,8 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     for key in typed.keys() & _swept(typed.get("sweep", values.get("sweep"))):
         raise ConfigError(f"{key} is both set by a flag and swept.")
 
-    algo, train_arguments = config.build(values | typed, typed.get("env"))
-    stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-    label = re.sub(r"[^\w.-]", "-", algo.env.name)
-    folder = Path(str(out or f"runs/{algo.name}-{label}-{stamp}"))
-    if not chosen.quiet and jax.process_index() == 0:
-        _show_settings(algo, _swept(train_arguments.get("sweep")))
-    session.run_and_report(
-        lambda: jaxrl.train(algo, **train_arguments, out=folder, progress=not chosen.quiet, devices=devices),
-        folder,
-    )
+    chosen.out, chosen.devices = out, devices
+    return *config.build(values | typed, typed.get("env")), chosen
 
 
 def _parse(parser: argparse.ArgumentParser, arguments: list[str], recipe: Any) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
-from jaxrl.kernels.code import Load, Missing, Node, Untranslatable, constant, is_key, type_of, where
+from jaxrl.kernels.code import Load, Missing, Node, TileLoad, Untranslatable, constant, is_key, type_of, where
 
 MAX_LANES = 512
 MAX_WIDTH = 128
@@ -56,17 +56,22 @@ class Memory:
     def __getitem__(self, index: Node) -> "Memory":
         stride = math.prod(self.shape[1:]) * (2 if is_key(self.dtype) else 1)
         pointer = Node(f"{{}} + {{}}.to(tl.int64) * {stride}", self.pointer, index)
-        return Memory(pointer, self.shape[1:], self.dtype)
+        return dataclasses.replace(self, pointer=pointer, shape=self.shape[1:])
 
     def part(self, start: int, shape: tuple[int, ...]) -> "Memory":
         """The array of `shape` that begins at a flat offset."""
         start *= 2 if is_key(self.dtype) else 1
-        return Memory(Node(f"{{}} + {start}", self.pointer) if start else self.pointer, shape, self.dtype)
+        pointer = Node(f"{{}} + {start}", self.pointer) if start else self.pointer
+        return dataclasses.replace(self, pointer=pointer, shape=shape)
+
+    def holding(self, dtype: Any) -> "Memory":
+        """These 32-bit words, each as one element of `dtype`."""
+        return Memory(Node(f"{{}}.to({word_pointer(dtype)})", self.pointer), self.shape, dtype)
 
     def load(self, offset: int, kind: type[Node] = Load) -> Node:
         type_of(self.dtype)
         if not is_key(self.dtype):
-            return kind(f"tl.load({{}} + {offset})", self.pointer)
+            return kind(f"tl.load({{}} + {offset})" + " != 0" * (self.dtype == np.bool_), self.pointer)
         return join_key(*(kind(f"tl.load({{}} + {2 * offset + word})", self.pointer) for word in (0, 1)))
 
     def store(self, code: Any, value: "Value", mask: Node | None = None) -> None:
@@ -85,7 +90,9 @@ class Memory:
     def load_tile(self, *, transposed: bool = False) -> Node:
         """With zeros in the padding."""
         addresses, mask = self._addresses(transposed), _mask(self.shape[:: -1 if transposed else 1])
-        return Node("tl.load({})", addresses) if mask is None else Node("tl.load({}, {}, 0)", addresses, mask)
+        if mask is None:
+            return TileLoad("tl.load({})", addresses)
+        return TileLoad("tl.load({}, {}, 0)", addresses, mask)
 
     def _addresses(self, transposed: bool = False) -> Node:
         row, column = _indices(self.shape[::-1])[::-1] if transposed else _indices(self.shape)
@@ -98,6 +105,11 @@ Value: TypeAlias = np.ndarray | Tile | Outer | Memory
 def is_wide(array: Any) -> bool:
     """Whether an array, or its type, is best held as a tile."""
     return len(array.shape) in (1, 2) and max(array.shape) >= MIN_WIDTH and array.dtype == np.float32
+
+
+def word_pointer(dtype: Any) -> str:
+    """The type of a pointer to elements that each have a 32-bit word, as `jaxrl.packing` lays them out."""
+    return f"tl.pointer_type({type_of(np.uint32 if dtype == np.bool_ else dtype)})"
 
 
 def tile_shape(shape: tuple[int, ...]) -> tuple[int, int]:

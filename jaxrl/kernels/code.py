@@ -43,6 +43,10 @@ class Load(Node):
     """A load from a known address. It is issued first, so that other work hides the wait."""
 
 
+class TileLoad(Node):
+    """A load of a whole layer."""
+
+
 class Missing(Node):
     """The result of something that does not translate. It is an error only if it is used."""
 
@@ -123,6 +127,14 @@ class Code:
         while waiting:
             waiting.remove(nearest := min(waiting, key=lambda node: len(self.unwritten([node]))))
             yield nearest
+
+    def forget(self, nodes: Iterable[Node]) -> None:
+        """Have these written again where they are next needed, so that they hold no registers until then."""
+        for node in nodes:
+            names = self._blocks[node.depth].names
+            if name := names.get(node):
+                for key in [key for key, other in names.items() if other == name]:
+                    del names[key]
 
     def variable(self, first: Node) -> Node:
         """A name that the next loop reads and assigns."""

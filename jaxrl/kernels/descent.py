@@ -1,11 +1,11 @@
-"""Minibatch descent: forward pass, loss, backward pass and optimiser, with activations kept on chip.
+"""Minibatch descent: each minibatch's gradient, and the optimiser's step against it.
 
-A small member takes all its steps in one program, which holds its weights and moments throughout.
-Otherwise each step is two kernels: many programs' partial gradients, then their sum and the step.
+A small member takes all its steps in one program. Otherwise each step is two kernels: many programs'
+partial gradients, then their sum and the step. Between steps, weights and moments lie in one array.
 """
 
+import dataclasses
 import functools
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -15,28 +15,28 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrl.kernels import tiles
 from jaxrl.kernels.arrays import (
+    Memory,
     Tile,
-    all_rows,
     as_lanes,
     as_tile,
-    each_node,
     filled,
     is_wide,
     nodes_of,
 )
-from jaxrl.kernels.code import Node, constant
-from jaxrl.kernels.kernel import Kernel, is_resident, types_of
-from jaxrl.kernels.launch import has_large_shared_memory
+from jaxrl.kernels.code import Node, Untranslatable, constant, where
+from jaxrl.kernels.forms import Blocks, Choice
+from jaxrl.kernels.gradient import COLUMNS, Gradient, add
+from jaxrl.kernels.kernel import Kernel, is_resident, memories_in, types_of, words_of
 from jaxrl.kernels.translator import Traced
+from jaxrl.packing import Packed
 
 # A minibatch of more rows than this is shared between programs.
 ROWS_IN_ONE_PROGRAM = 512
 _ROWS_PER_PARTIAL = 128
 # About one for each multiprocessor of a large GPU.
 _MOST_PARTIALS = 128
-_SUMMED_ROWS, _SUMMED_COLUMNS = 64, 128
+_SUMMED_ROWS = 64
 _UNROLLED_STEPS = 32
 
 
@@ -47,165 +47,119 @@ def descend(
     minibatches: Any,
     *,
     attempt: Callable[..., Any],
+    choice: Choice,
 ) -> Any:
-    """Scan `advance(carry, gradient, metrics) -> (carry, row)` over `minibatches`, `[steps, rows, ...]`.
+    """Apply `advance(carry, gradient, metrics) -> carry` for each of `minibatches`, `[steps, rows, ...]`.
 
     The carry begins with the parameters. `gradient` and `metrics` are the means for
     `loss(params, row) -> (scalar, metrics)`. `attempt` gives None if the optimiser does not translate.
     """
     job = _Descent(loss, advance, carry, minibatches)
-    if job.resident and job.count <= ROWS_IN_ONE_PROGRAM and (result := attempt(job.all_steps)):
-        return result
+    start = job.packing.pack((jnp.int32(0), carry))
 
-    def step(carry: Any, index: Array) -> Any:
-        partials = job.partial_gradients(carry[0], index)
-        if result := attempt(job.sum_and_step, carry, partials):
-            return result
+    def step(state: Packed, _: None) -> tuple[Packed, None]:
+        name = "gradient" if job.resident else "wide_gradient"
+        partials, zero = choice.fit(name, functools.partial(job.partial_gradients, state))
+        if stepped := attempt(job.sum_and_step, state, partials, zero):
+            return stepped, None
         total = partials.sum(0)
-        return advance(
-            carry, *job.unflatten(lambda start, shape: total[start:][: math.prod(shape)].reshape(shape))
-        )
+        means = job.gradient.unflatten(lambda start, shape: total[start:][: math.prod(shape)].reshape(shape))
+        return job.packing.pack(job.take_step(job.packing.unpack(state), *means)), None
 
-    return jax.lax.scan(step, carry, jnp.arange(job.steps), unroll=min(job.steps, _UNROLLED_STEPS))
+    def in_one_program(choice: Choice) -> Packed:
+        return choice.fit("descent", functools.partial(job.all_steps, start))
+
+    end = job.resident and job.count <= ROWS_IN_ONE_PROGRAM and attempt(in_one_program)
+    end = end or jax.lax.scan(step, start, length=job.steps, unroll=min(job.steps, _UNROLLED_STEPS))[0]
+    return job.packing.unpack(end)[1]
 
 
 class _Descent:
+    """Its state is the number of the next step, and the carry."""
+
     def __init__(self, loss: Any, advance: Any, carry: Any, minibatches: Any):
-        def sample_gradient(params: Any, row: Any) -> Any:
-            (total, metrics), gradient = jax.value_and_grad(loss, has_aux=True)(params, row)
-            return gradient, jax.tree.map(jnp.float32, {**metrics, "loss": total})
+        def take_step(state: Any, gradient: Any, metrics: Any) -> Any:
+            return state[0] + 1, advance(state[1], gradient, metrics)
 
-        self.carry, self.minibatches = carry, minibatches
-        self.steps, self.count = jax.tree.leaves(minibatches)[0].shape[:2]
-        self.gradient = Traced(sample_gradient, types_of(carry[0]), types_of(minibatches, 2))
-        self.advance = Traced(advance, types_of(carry), *self.gradient.result)
+        self.take_step, self.gradient = take_step, Gradient(loss, carry[0], minibatches)
+        self.steps, self.count, self.size = self.gradient.steps, self.gradient.rows, self.gradient.size
+        self.types = types_of((jnp.int32(0), carry))
+        self.packing = words_of(self.types)
+        self.advance = Traced(take_step, self.types, *self.gradient.types)
         self.resident = is_resident(carry[0])
-        self.rows = 64 if has_large_shared_memory() else 32 if self.resident else 16
-        self.kernel = functools.partial(Kernel, rows=self.rows, warps=8)
-        # In a flat gradient, every array starts on a multiple of 16 elements, so loads are wide.
-        sizes = (-(-leaf.size // 16) * 16 for leaf in jax.tree.leaves(self.gradient.result))
-        *self.starts, size = itertools.accumulate(sizes, initial=0)
-        self.size = math.ceil(size / _SUMMED_COLUMNS) * _SUMMED_COLUMNS
 
-    def unflatten(self, part: Callable[[int, tuple[int, ...]], Any]) -> Any:
-        """(gradient, metrics) from `part(start, shape)` of a flat array."""
-        types, structure = jax.tree.flatten(self.gradient.result)
-        return jax.tree.unflatten(structure, map(part, self.starts, (kind.shape for kind in types)))
-
-    def all_steps(self) -> Any:
-        kernel, (types, row_types) = self.kernel("descent", programs=1), self.advance.result
-        first = _held(jax.tree.map(kernel.input, self.carry), types)
-        carry, rows = each_node(kernel.variable, first), kernel.outputs(row_types, self.steps)
+    def all_steps(self, state: Packed, blocks: Blocks) -> Packed:
+        """Steps write to two copies of the state in turn, so no thread reads what is half written."""
+        kernel = Kernel("descent", programs=1, blocks=blocks)
+        first = kernel.input(state.words, packed=True)
+        copies = kernel.output((2, self.packing.size), np.uint32)
+        total = kernel.output((self.size,), np.float32)
         with kernel.repeat(self.steps) as step:
-            advanced, row = kernel.call(self.advance, carry, *self._means(kernel, carry[0], step))
-            kernel.store(jax.tree.map(lambda memory: memory[step], rows), row)
-            kernel.assign(nodes_of(carry), nodes_of(_held(advanced, types)))
-        last = kernel.outputs(types)
-        kernel.store(last, each_node(kernel.final, carry))
-        return kernel.run((last, rows))
+            last, new = copies[Node("{} % 2", step)], copies[Node("({} + 1) % 2", step)]
+            old = dataclasses.replace(last, pointer=where(Node("{} == 0", step), first.pointer, last.pointer))
+            self.gradient.store_share(kernel, self._weights(old), step, total)
+            kernel.write("tl.debug_barrier()")
+            # It is written in every turn, so its loads must stay in the loop.
+            written = dataclasses.replace(total, pointer=Node("{}", total.pointer, depth=kernel.depth))
+            self._step(kernel, old, new, written)
+            kernel.write("tl.debug_barrier()")
+        return Packed(kernel.run(copies)[self.steps % 2], [])
 
-    def partial_gradients(self, params: Any, step: Array) -> Array:
-        """`[programs, size]`, whose sum is the flat mean gradient and metrics of one minibatch."""
+    def partial_gradients(self, state: Packed, blocks: Blocks) -> tuple[Array, Array]:
+        """`[programs, size]`, whose sum is a minibatch's flat mean gradient and metrics, and a zero."""
         few = min(math.ceil(self.count / _ROWS_PER_PARTIAL), _MOST_PARTIALS)
-        kernel = self.kernel("gradient", programs=few if self.resident else math.ceil(self.count / self.rows))
-        partials = kernel.output((kernel.programs, self.size), np.float32)
-        weights, own = jax.tree.map(kernel.input, params), self.unflatten(partials[kernel.program].part)
-        if self.resident:
-            kernel.store(own, self._means(kernel, weights, kernel.input(step).load(0)))
-        else:
-            # A large gradient does not fit in registers, so a program has one block and stores as it goes.
-            sums = self._block_sums(kernel, weights, kernel.input(step).load(0), constant(0, np.int32))
-            means = jax.tree.leaves(each_node(self._mean, sums))
-            stores = {nodes_of(pair[1])[0]: pair for pair in zip(jax.tree.leaves(own), means, strict=True)}
-            for node in kernel.nearest_first(stores):
-                kernel.store(*stores[node])
-        return kernel.run(partials)
+        programs = few if self.resident else math.ceil(self.count / blocks.rows)
+        kernel = Kernel("gradient", programs=programs, blocks=blocks)
+        partials, zero = kernel.output((programs, self.size), np.float32), kernel.output((), np.int32)
+        kernel.store(zero, filled(constant(0, np.int32)))
+        words = kernel.input(state.words)
+        store = self.gradient.store_share if self.resident else self.gradient.store_block
+        store(
+            kernel,
+            self._weights(words),
+            memories_in(words, self.packing)[0].load(0),
+            partials[kernel.program],
+        )
+        return kernel.run((partials, zero))
 
-    def sum_and_step(self, carry: Any, partials: Array) -> Any:
+    def sum_and_step(self, state: Packed, partials: Array, zero: Array, choice: Choice) -> Packed:
         """Each program sums some columns. The last to finish sees them all, so it clips and steps."""
-        count, programs = len(partials), self.size // _SUMMED_COLUMNS
-        kernel = Kernel("step", programs=programs, rows=16, warps=8 if self.resident else 16)
-        total, finished = kernel.output((self.size,), np.float32), kernel.output((), np.int32, zeroed=True)
-        columns = Node(f"{{}} * {_SUMMED_COLUMNS} + tl.arange(0, {_SUMMED_COLUMNS})", kernel.program)
-        summed = kernel.variable(Node(f"tl.full(({_SUMMED_ROWS}, {_SUMMED_COLUMNS}), 0, tl.float32)"))
+        count, programs = len(partials), self.size // COLUMNS
+        kernel = Kernel("step", programs=programs, blocks=Blocks(16, 8 if self.resident else 16))
+        total, finished = kernel.output((self.size,), np.float32), kernel.overwritten(zero)
+        columns = Node(f"{{}} * {COLUMNS} + tl.arange(0, {COLUMNS})", kernel.program)
+        summed = kernel.variable(Node(f"tl.full(({_SUMMED_ROWS}, {COLUMNS}), 0, tl.float32)"))
         with kernel.repeat(math.ceil(count / _SUMMED_ROWS)) as turn:
             rows = Node(f"{{}}.to(tl.int64) * {_SUMMED_ROWS} + tl.arange(0, {_SUMMED_ROWS})[:, None]", turn)
             load = f"tl.load({{0}} + ({{1}} * {self.size} + {{2}}[None, :]), {{1}} < {count}, 0.0)"
-            kernel.assign([summed], [_add(summed, Node(load, kernel.input(partials).pointer, rows, columns))])
+            kernel.assign([summed], [add(summed, Node(load, kernel.input(partials).pointer, rows, columns))])
         kernel.write("tl.store({} + {}, tl.sum({}, 0))", total.pointer, columns, kernel.final(summed))
         kernel.write("tl.debug_barrier()")
         others = Node("tl.atomic_add({}, 1, sem='acq_rel')", finished.pointer)
         kernel.write(f"if {{}} != {programs - 1}:\n    return", others)
         kernel.write("tl.debug_barrier()")
 
-        means = _held(self.unflatten(total.part), self.gradient.result)
-        held = _held(jax.tree.map(kernel.input, carry), self.advance.result[0])
-        outputs = kernel.outputs(self.advance.result)
-        kernel.store(outputs, _held(kernel.call(self.advance, held, *means), self.advance.result))
-        return kernel.run(outputs)
+        new = kernel.output((self.packing.size,), np.uint32)
+        self._step(kernel, kernel.input(state.words), new, total)
+        return Packed(kernel.run(new), [])
 
-    def _means(self, kernel: Kernel, weights: Any, step: Node) -> Any:
-        """This program's share of the mean gradient and metrics, summed in registers."""
-        types, structure = jax.tree.flatten(self.gradient.result)
-        zero = constant(0, np.float32)
-        means: dict[int, Any] = {}
-        zeros = [
-            as_tile(filled(zero, t.shape)) if is_wide(t) else filled(all_rows(zero), t.shape) for t in types
-        ]
-        for group in self._groups:
-            sums = each_node(kernel.variable, {i: zeros[i] for i in group})
-            with kernel.repeat(math.ceil(self.count / (kernel.programs * self.rows))) as turn:
-                terms = jax.tree.leaves(self._block_sums(kernel, weights, step, turn))
-                added = each_node(_add, sums, {i: terms[i] for i in group})
-                for node in kernel.nearest_first(v.node for v in added.values() if isinstance(v, Tile)):
-                    kernel.evaluate([node])
-                kernel.assign(nodes_of(sums), nodes_of(added))
-            means |= each_node(lambda node: self._mean(kernel.final(node)), sums)
-        return jax.tree.unflatten(structure, jax.tree.leaves(means))
+    def _weights(self, words: Memory) -> Any:
+        return memories_in(words, self.packing)[1][0]
 
-    @functools.cached_property
-    def _groups(self) -> list[list[int]]:
-        """Results that need the same weights, such as the actor's. A pass for each saves registers."""
-        kernel = self.kernel("probe", programs=1)
-        weights = jax.tree.map(kernel.input, self.carry[0])
-        matrices = {memory.pointer for memory in jax.tree.leaves(weights) if len(memory.shape) == 2}
-        gradient, metrics = self._block_sums(kernel, weights, kernel.program, kernel.program)
-        groups: list[tuple[set[Node], list[int]]] = []
-        for index, value in enumerate(jax.tree.leaves((gradient, metrics))):
-            needs = matrices.intersection(kernel.unwritten(nodes_of(value)))
-            shared = [group for group in groups if group[0] & needs] or (groups[:1] if not needs else [])
-            if index >= len(jax.tree.leaves(gradient)):
-                # The total loss needs every network, but only their forward passes.
-                (shared or groups)[-1][1].append(index)
-                continue
-            merged = needs.union(*(group[0] for group in shared)), [index, *(i for g in shared for i in g[1])]
-            groups = [*(group for group in groups if group not in shared), merged]
-        return [indices for _, indices in groups]
-
-    def _block_sums(self, kernel: Kernel, weights: Any, step: Node, turn: Node) -> Any:
-        """Tiles summed over one block. Lanes keep their rows, as one sum after the loop is cheaper."""
-        block = Node(f"{{}} * {kernel.programs} + {{}}", turn, kernel.program)
-        row, live = kernel.block_rows(block, self.count, kernel.programs)
-        sample = jax.tree.map(lambda array: kernel.input(array)[step][row], self.minibatches)
-
-        def counted(node: Node) -> Node:
-            return all_rows(node) if live is None else Node("tl.where({}, {}, 0.0)", live, node)
-
-        return jax.tree.map(
-            lambda value, kind: (
-                tiles.sum_rows(value, live) if is_wide(kind) else each_node(counted, as_lanes(value))
-            ),
-            kernel.call(self.gradient, weights, sample),
-            self.gradient.result,
-        )
-
-    def _mean(self, total: Node) -> Node:
-        total = Node("tl.sum({}, 0)", total, per_row=False) if total.per_row else total
-        return Node("{} * {}", total, constant(1 / self.count, np.float32))
-
-
-def _add(first: Node, second: Node) -> Node:
-    return Node("{} + {}", first, second)
+    def _step(self, kernel: Kernel, old: Memory, new: Memory, total: Memory) -> None:
+        if len(self.packing.starts) < len(self.packing.types):
+            raise Untranslatable("the optimiser's state has an array that is not of 32-bit numbers")
+        # Under another name, weights are loaded afresh, and need no registers while the gradient is taken.
+        old = dataclasses.replace(old, pointer=Node("{} + 0", old.pointer))
+        state = _held(memories_in(old, self.packing), self.types)
+        means = _held(self.gradient.unflatten(total.part), self.gradient.types)
+        stepped = _held(kernel.call(self.advance, state, *means), self.types)
+        waiting = list(zip(*map(jax.tree.leaves, (memories_in(new, self.packing), stepped)), strict=True))
+        # One layer at a time is in registers: its moments are stored as soon as its weights have needed them.
+        while waiting:
+            ready = (i for i, (_, value) in enumerate(waiting) if not kernel.unwritten(nodes_of(value)))
+            kernel.store(*waiting.pop(next(ready, 0)))
+            kernel.forget(nodes_of([value for value in jax.tree.leaves(means) if isinstance(value, Tile)]))
 
 
 def _held(values: Any, types: Any) -> Any:

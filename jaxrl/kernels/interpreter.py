@@ -6,7 +6,7 @@ As it comes, it takes only PyTorch tensors, and lacks the maths library and bflo
 import dataclasses
 import threading
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -71,11 +71,13 @@ def interpret(
     name: str,
     programs: int,
     results: Sequence[Any],
-    zeroed: Sequence[int],
+    aliases: Mapping[int, int],
     *inputs: Any,
 ) -> list[np.ndarray]:
     # What a kernel fails to write must not pass for a result.
-    outputs = [np.full(r.shape, 0 if i in zeroed else 77, r.dtype) for i, r in enumerate(results)]
+    outputs = [np.full(result.shape, 77, result.dtype) for result in results]
+    for initial, output in aliases.items():
+        outputs[output][...] = inputs[initial]
     arrays = [*(np.array(array, order="C") for array in inputs), *outputs]
     pointers = [types.SimpleNamespace(dtype=a.dtype.name, data_ptr=lambda a=a: a.ctypes.data) for a in arrays]
     with _ONE_AT_A_TIME, np.errstate(all="ignore"):

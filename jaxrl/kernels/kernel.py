@@ -1,6 +1,7 @@
 """A kernel under construction: its inputs, outputs and grid. Members are a grid axis, added by `vmap`."""
 
 import dataclasses
+import itertools
 import math
 import re
 import textwrap
@@ -9,13 +10,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.kernels.arrays import MAX_WIDTH, Memory, is_wide, tile_shape
-from jaxrl.kernels.code import Code, Node, is_key
-from jaxrl.kernels.launch import Source, launch
+from jaxrl.kernels.arrays import MAX_WIDTH, Memory, filled, is_wide, tile_shape, word_pointer
+from jaxrl.kernels.code import Code, Missing, Node, is_key
+from jaxrl.kernels.compiler import ALIGNMENT, Source
+from jaxrl.kernels.forms import Blocks
+from jaxrl.kernels.launch import launch
 from jaxrl.kernels.translator import Traced
+from jaxrl.packing import Packing
 
 # Weights of up to this many elements, padding included, stay on chip from one use to the next.
 RESIDENT_WEIGHTS = 2**14
+_SMALL_INPUT = 2**14
+_WORDS_IN_A_LOAD = ALIGNMENT // 4
 
 _MODULE = """\
 import triton
@@ -27,6 +33,7 @@ ROWS = tl.constexpr({rows})
 
 @triton.jit
 def {name}({arguments}):
+    member = (tl.program_id(0) // {programs}).to(tl.int64)
 {body}
 """
 
@@ -34,28 +41,39 @@ def {name}({arguments}):
 class Kernel(Code):
     """Each member gets `programs` programs, and each works on `rows` samples at a time."""
 
-    def __init__(self, name: str, *, programs: int, rows: int, warps: int):
+    def __init__(self, name: str, *, programs: int, blocks: Blocks):
         super().__init__()
-        self.name, self.programs, self.rows, self.warps = f"jaxrl_{name}", programs, rows, warps
+        self.name, self.programs, (self.rows, self.warps) = f"jaxrl_{name}", programs, blocks
         self.program = Node(f"tl.program_id(0) % {programs}")
-        self._member = Node(f"tl.program_id(0) // {programs}")
-        self._inputs: list[Any] = []
+        self._inputs: dict[int, tuple[str, Any, bool]] = {}
         self._outputs: list[jax.ShapeDtypeStruct] = []
-        self._zeroed: list[int] = []
+        self._initial: dict[int, Any] = {}
 
-    def input(self, array: Any) -> Memory:
-        self._inputs.append(array := jnp.asarray(array))
-        return self._memory(f"input{len(self._inputs) - 1}", array)
+    def input(self, array: Any, *, packed: bool = False) -> Memory:
+        """Inputs that are small or `packed` go in one array, which XLA fills in one launch, not one each."""
+        # A scalar is nearly always a setting, which lies ready.
+        is_small = jnp.ndim(array) > 0 and jnp.size(array) <= _SMALL_INPUT
+        if id(array) not in self._inputs:
+            self._inputs[id(array)] = (
+                f"input{len(self._inputs)}",
+                array,
+                packed or is_small,
+            )
+        name, kind = self._inputs[id(array)][0], types_of(array)
+        return Memory(Node(name), kind.shape, kind.dtype)
 
-    def output(self, shape: tuple[int, ...], dtype: Any, *, zeroed: bool = False) -> Memory:
-        if zeroed:
-            self._zeroed.append(len(self._outputs))
+    def output(self, shape: tuple[int, ...], dtype: Any) -> Memory:
         self._outputs.append(jax.ShapeDtypeStruct(shape, dtype))
-        return self._memory(f"output{len(self._outputs) - 1}", self._outputs[-1])
+        return Memory(Node(f"output{len(self._outputs) - 1}"), shape, dtype)
 
-    def outputs(self, types: Any, *axes: int, zeroed: bool = False) -> Any:
+    def outputs(self, types: Any, *axes: int) -> Any:
         """One output for each leaf of `types`, with leading `axes`."""
-        return jax.tree.map(lambda leaf: self.output((*axes, *leaf.shape), leaf.dtype, zeroed=zeroed), types)
+        return jax.tree.map(lambda leaf: self.output((*axes, *leaf.shape), leaf.dtype), types)
+
+    def overwritten(self, array: Any) -> Memory:
+        """An output that starts as `array`."""
+        self._initial[len(self._outputs)] = array
+        return self.output(array.shape, array.dtype)
 
     def block_rows(self, block: Node, count: int, multiple: int = 1) -> tuple[Node, Node | None]:
         """The rows of a block, and which are real (None if all). The others repeat the last real one.
@@ -86,24 +104,40 @@ class Kernel(Code):
     def run(self, results: Any) -> Any:
         """Launch the kernel, and give the arrays of these outputs."""
         # Leaving out an unused input lets XLA skip the work that makes it.
-        used = sorted(set(map(int, re.findall(r"\binput(\d+)", self.body))))
-        names = [*(f"input{index}" for index in used), *(f"output{i}" for i in range(len(self._outputs)))]
-        body = textwrap.indent(self.body, "    ")
-        text = _MODULE.format(rows=self.rows, name=self.name, arguments=", ".join(names), body=body)
-        types = tuple(jax.eval_shape(_words, kind) for kind in self._outputs)
-        source = Source(self.name, text, self.programs, self.warps, types, tuple(self._zeroed))
-
-        outputs = launch(source, [_words(self._inputs[index]) for index in used])
-        arrays = dict(zip(names[len(used) :], outputs, strict=True))
+        used = set(re.findall(r"\binput\d+", self.body))
+        inputs, places = _packed([given for given in self._inputs.values() if given[0] in used])
+        outputs = {f"output{i}": jax.eval_shape(_words, kind) for i, kind in enumerate(self._outputs)}
+        own = [f"{name} += member * {array.size}" for name, array in (inputs | outputs).items()]
+        aliases = dict(enumerate(self._initial, len(inputs)))
+        inputs |= {f"initial{i}": _words(array) for i, array in self._initial.items()}
+        text = _MODULE.format(
+            rows=self.rows,
+            name=self.name,
+            arguments=", ".join([*inputs, *outputs]),
+            programs=self.programs,
+            body=textwrap.indent("\n".join([*own, *places, self.body]), "    "),
+        )
+        source = Source(self.name, text, self.programs, self.warps, tuple(outputs.values()), aliases)
+        arrays = dict(zip(outputs, launch(source, list(inputs.values())), strict=True))
 
         def fetch(memory: Memory) -> jax.Array:
-            array = arrays[memory.pointer.args[0].template]
+            array = arrays[memory.pointer.template]
             return jax.random.wrap_key_data(array, dtype=memory.dtype) if is_key(memory.dtype) else array
 
         return jax.tree.map(fetch, results)
 
-    def _memory(self, name: str, array: Any) -> Memory:
-        return Memory(Node(name), (1, *array.shape), array.dtype)[self._member]
+
+def _packed(inputs: list[tuple[str, Any, bool]]) -> tuple[dict[str, Any], list[str]]:
+    """The arguments that hold `inputs`, and the statements that find the packed ones again."""
+    names, arrays = [name for name, _, _ in inputs], [_words(array) for _, array, _ in inputs]
+    packing = Packing(types_of(arrays), [is_packed for _, _, is_packed in inputs], _WORDS_IN_A_LOAD)
+    words, others = packing.pack(arrays)
+    places = [
+        f"{names[i]} = (words + {start}).to({word_pointer(packing.types[i].dtype)})"
+        for i, start in packing.starts.items()
+    ]
+    apart = dict(zip((name for i, name in enumerate(names) if i not in packing.starts), others, strict=True))
+    return apart | ({"words": words} if places else {}), places
 
 
 def types_of(tree: Any, axes: int = 0) -> Any:
@@ -113,6 +147,22 @@ def types_of(tree: Any, axes: int = 0) -> Any:
     )
 
 
+def words_of(types: Any) -> Packing:
+    """How arrays of these types lie in one, each at an address that allows wide loads."""
+    return Packing(types, [True] * len(jax.tree.leaves(types)), _WORDS_IN_A_LOAD)
+
+
+def memories_in(words: Memory, packing: Packing) -> Any:
+    """Each array of `packing`, where it lies in `words`."""
+
+    def memory(index: int, kind: Any) -> Any:
+        if index not in packing.starts:
+            return filled(Missing(f"kernels have no {kind.dtype} weights"), kind.shape)
+        return words.part(packing.starts[index], kind.shape).holding(kind.dtype)
+
+    return packing.structure.unflatten(itertools.starmap(memory, enumerate(packing.types)))
+
+
 def is_resident(tree: Any) -> bool:
     """Whether the arrays that could be tiles fit on chip together."""
     arrays = (leaf for leaf in jax.tree.leaves(tree) if is_wide(leaf) and max(leaf.shape) <= MAX_WIDTH)
@@ -120,4 +170,5 @@ def is_resident(tree: Any) -> bool:
 
 
 def _words(array: Any) -> Any:
+    array = jnp.asarray(array)
     return jax.random.key_data(array) if is_key(array.dtype) else array

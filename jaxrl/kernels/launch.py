@@ -1,28 +1,19 @@
-"""Run generated source from inside `jit`: on a GPU by jax-triton, or in Triton's interpreter."""
+"""Run generated source from inside `jit`: on a GPU, or in Triton's interpreter."""
 
 import functools
-import hashlib
 import importlib.util
-import linecache
 import math
 import os
+import zlib
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-
-class Source(NamedTuple):
-    """A module that defines the kernel `name`, and how to run it for one member."""
-
-    name: str
-    text: str
-    programs: int
-    warps: int
-    outputs: tuple[jax.ShapeDtypeStruct, ...]
-    zeroed: tuple[int, ...]
+from jaxrl import hardware
+from jaxrl.kernels.compiler import ALIGNMENT, OLDEST_CAPABILITY, Source, compile_for, load
 
 
 def is_interpreted() -> bool:
@@ -31,26 +22,29 @@ def is_interpreted() -> bool:
 
 def obstacle() -> str | None:
     """Why no kernel can run in this process, if there is a reason."""
-    if not is_interpreted() and "cuda" not in str(jax.devices()[0]).lower():
-        return f"the kernels need an NVIDIA GPU, and JAX is using a {jax.default_backend().upper()}"
-    if not all(map(importlib.util.find_spec, ["triton"] if is_interpreted() else ["triton", "jax_triton"])):
+    device = hardware.current()
+    if device.capability is None and not is_interpreted():
+        return f"the kernels need an NVIDIA GPU, and JAX is using a {device.platform.upper()}"
+    if device.capability is not None and device.capability < OLDEST_CAPABILITY:
+        return f"the kernels need an NVIDIA GPU from Ampere on, and a {device.kind} is older"
+    if not importlib.util.find_spec("triton"):
         return 'Triton is not installed. In a clone of jaxrl, run: pip install ".[fused]"'
     return None
 
 
-def has_large_shared_memory() -> bool:
-    """Data-centre GPUs have over 160 KB for each program, and the others 99 KB."""
-    return getattr(jax.devices()[0], "compute_capability", "9.0") in ("8.0", "9.0", "10.0", "10.3")
-
-
 def launch(source: Source, inputs: Sequence[Array]) -> list[Array]:
     """The kernel's outputs. Under `vmap`, however nested, it is still one launch."""
+    dtypes = [array.dtype.name for array in (*inputs, *source.outputs)]
+    compiled = (
+        None if is_interpreted() else compile_for(cast(int, hardware.current().capability), source, dtypes)
+    )
 
     @jax.custom_batching.custom_vmap
     def members(*inputs: Array) -> list[Array]:
         count = len(inputs[0])
         types = [jax.ShapeDtypeStruct((count, *kind.shape), kind.dtype) for kind in source.outputs]
-        return list(_call(source, inputs[1:], types, count * source.programs))
+        call = _interpreted if compiled is None else functools.partial(_on_gpu, compiled)
+        return list(call(source, count * source.programs, types, inputs[1:]))
 
     @members.def_vmap
     def merge(size: int, batched: Sequence[bool], *inputs: Array) -> tuple[list[Array], list[bool]]:
@@ -64,33 +58,33 @@ def launch(source: Source, inputs: Sequence[Array]) -> list[Array]:
     return [output[0] for output in members(jnp.zeros(1), *(array[None] for array in inputs))]
 
 
-@functools.lru_cache(maxsize=64)
-def load(text: str) -> dict[str, Any]:
-    """The globals of generated source. Its name follows from its text, so compilation caches work."""
-    filename = f"<jaxrl kernel {hashlib.sha256(text.encode()).hexdigest()[:16]}>"
-    # Triton reads a function's source through `inspect`.
-    linecache.cache[filename] = len(text), None, text.splitlines(keepends=True), filename
-    names: dict[str, Any] = {"__name__": "jaxrl.kernels.generated"}
-    exec(compile(text, filename, "exec"), names)
-    return names
+def _on_gpu(compiled: Any, source: Source, programs: int, outputs: list[Any], inputs: Sequence[Array]) -> Any:
+    """By the launcher for Triton's code that JAX's CUDA plug-in has."""
+    from jaxlib import gpu_triton
 
-
-def _call(source: Source, inputs: Sequence[Array], outputs: list[Any], programs: int) -> Sequence[Array]:
-    if is_interpreted():
-        from jaxrl.kernels.interpreter import interpret
-
-        run = functools.partial(interpret, load(source.text), source.name, programs, outputs, source.zeroed)
-        return jax.pure_callback(run, outputs, *inputs)
-
-    import jax_triton
-
-    return jax_triton.triton_call(
-        *inputs,
-        kernel=load(source.text)[source.name],
-        out_shape=outputs,
-        grid=programs,
-        name=source.name,
-        num_warps=source.warps,
-        num_stages=1,
-        zeroed_outputs=source.zeroed,
+    facts, code = compiled.metadata, compiled.asm
+    kernel = gpu_triton.TritonKernel(
+        facts.name,
+        facts.num_warps,
+        facts.num_ctas,
+        facts.shared,
+        code["ptx"],
+        code["ttir"],
+        facts.target.arch,
     )
+    arrays = [gpu_triton.create_array_parameter(0, ALIGNMENT) for _ in (*inputs, *outputs)]
+    call = gpu_triton.TritonKernelCall(kernel, programs, 1, 1, arrays).to_proto(source.name, b"")
+    return jax.ffi.ffi_call(
+        "triton_kernel_call",
+        outputs,
+        input_output_aliases=source.aliases,
+        custom_call_api_version=2,
+        legacy_backend_config=cast(str, zlib.compress(call)),
+    )(*inputs)
+
+
+def _interpreted(source: Source, programs: int, outputs: list[Any], inputs: Sequence[Array]) -> Any:
+    from jaxrl.kernels.interpreter import interpret
+
+    run = functools.partial(interpret, load(source.text), source.name, programs, outputs, source.aliases)
+    return jax.pure_callback(run, outputs, *inputs)

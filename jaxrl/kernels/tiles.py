@@ -7,6 +7,7 @@ from jax.lax import DotAlgorithmPreset, Precision
 
 from jaxrl.kernels import elementwise
 from jaxrl.kernels.arrays import (
+    MAX_WIDTH,
     MIN_WIDTH,
     Memory,
     Outer,
@@ -29,7 +30,7 @@ def apply(name: str, equation: Any, values: list[Value]) -> Value | None:
     params, types, shape = equation.params, [x.aval for x in equation.invars], equation.outvars[0].aval.shape
     if name == "dot_general":
         return _product(equation, *values)
-    if not any(isinstance(value, Tile | Outer) for value in values):
+    if not any(isinstance(value, Tile | Outer) or _is_shared_vector(value) for value in values):
         return None
     first = values[0]
     if name == "add_any" and isinstance(first, Outer) and isinstance(values[1], Outer):
@@ -69,6 +70,12 @@ def sum_rows(value: Value, live: Node | None) -> Tile:
         return Tile(Node("tl.sum({}, 0)[None, :]", counted(tile), per_row=False), tile.shape)
     count = Node("ROWS") if live is None else Node("tl.sum({}.to(tl.float32), 0)", live, per_row=False)
     return Tile(Node("{} * {}", tile.node, count), tile.shape)
+
+
+def _is_shared_vector(value: Value) -> bool:
+    """Such as the scale of a layer norm."""
+    is_shared = isinstance(value, Memory) and not value.pointer.per_row
+    return is_shared and is_wide(value) and len(value.shape) == 1 and value.shape[0] <= MAX_WIDTH
 
 
 def _single(value: Value) -> Node | None:

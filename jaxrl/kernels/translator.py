@@ -10,6 +10,7 @@ import numpy as np
 from jax.extend.core import Literal
 from jax.extend.random import threefry_prng_impl
 
+from jaxrl.jaxprs import scan_arity
 from jaxrl.kernels import elementwise, lanes, tiles
 from jaxrl.kernels.arrays import (
     MAX_LANES,
@@ -115,13 +116,10 @@ class _Translator:
         return [lanes.each(select, values[0], *cases) for cases in zip(*branches, strict=True)]
 
     def _scan(self, equation: Any, values: list[Value]) -> list[Value]:
-        """Written out turn by turn. What has the same type inside and outside the loop is not scanned."""
+        """Written out turn by turn."""
         body, length = equation.params["jaxpr"], equation.params["length"]
-        fixed, carried = (
-            sum(outer.aval.ndim == inner.ndim for outer, inner in zip(variables, types, strict=True))
-            for variables, types in ((equation.invars, body.in_avals), (equation.outvars, body.out_avals))
-        )
-        shared, carry, inputs = values[: fixed - carried], values[fixed - carried : fixed], values[fixed:]
+        count, carried = scan_arity(equation)
+        shared, carry, inputs = values[:count], values[count : count + carried], values[count + carried :]
         turns = {}
         for turn in range(length)[:: -1 if equation.params["reverse"] else 1]:
             results = self.run(body, [*shared, *carry, *(as_lanes(x)[turn, ...] for x in inputs)])

@@ -10,7 +10,7 @@ import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from jaxrl import kernels, ops
+from jaxrl import hardware, kernels, ops
 from jaxrl.collectors.base import Metrics
 from jaxrl.errors import ConfigError
 from jaxrl.settings import Settings, setting
@@ -67,6 +67,7 @@ class Optimizer:
         self, gradient: Any, params: Any, state: Any, settings: OptimizerSettings, steps: ops.Counter
     ) -> tuple[Any, Any]:
         """The parameters and the optimiser's state after one step against `gradient`."""
+        kernels.leave_to_xla("gradient", "optimizer", reason="only descent over minibatches has a kernel")
         packed, unpack = self._pack(params)
         packed, state = self._move(self._pack(gradient)[0], packed, state, rate_at(settings, steps), settings)
         return unpack(packed), state
@@ -86,48 +87,50 @@ class Optimizer:
         Returns the parameters, the optimiser's state and the mean metrics. The first minibatch
         whose metrics satisfy `stop` takes no step, nor does any after it.
         """
-        packed, unpack = self._pack(params)
         rate = rate_at(settings, steps)
-        names: list[str] = []
+        row = jax.tree.map(lambda leaf: leaf[0, 0], minibatches)
+        names = [*jax.eval_shape(loss, params, row)[1], "loss"]
 
-        def advance(carry: Any, gradient: Any, metrics: Metrics) -> tuple[Any, Array]:
-            params, (state, running) = carry
+        def advance(carry: Any, gradient: Any, metrics: Metrics) -> Any:
+            params, (state, running, totals) = carry
             learned = self._move(gradient, params, state, rate, settings)
-            names[:] = metrics
-            row = jnp.stack([running, *metrics.values()])
+            row = jnp.stack([1.0, *(metrics[name] for name in names)], dtype=jnp.float32)
             if stop is not None:
+                row = jnp.where(running, row, 0.0)
                 running &= ~stop(metrics)
                 learned = optax.tree.where(running, learned, (params, state))
-            return (learned[0], (learned[1], running)), row
+            return learned[0], (learned[1], running, totals + row)
 
-        def step(carry: Any, minibatch: Any) -> tuple[Any, Array]:
+        def step(carry: Any, minibatch: Any) -> tuple[Any, None]:
             gradient, metrics = ops.mean_gradient(loss, unpack(carry[0]), minibatch)
-            return advance(carry, self._pack(gradient)[0], metrics)
+            return advance(carry, gradient if by_layer else self._pack(gradient)[0], metrics), None
 
-        if fused := self._descend_fused(loss, advance, params, state, minibatches):
-            params, state, rows = fused
-        else:
-            (packed, (state, _)), rows = jax.lax.scan(step, (packed, (state, True)), minibatches)
-            params = unpack(packed)
-        means = rows[:, 1:].mean(0, where=rows[:, :1] > 0)
-        return params, state, dict(zip(names, means, strict=True))
-
-    def _descend_fused(self, loss: Any, advance: Any, params: Any, state: Any, minibatches: Any) -> Any:
-        """(params, state, rows of metrics) from the kernels, or None if XLA is to do it."""
-        if not (backend := kernels.active_backend()):
-            return None
-        # Kernels hold a tile for each layer, so flat moments are cut up as the parameters are.
-        unpack, is_flat = self._pack(params)[1], isinstance(self._at_rate, Flat)
-        layers = jax.tree.map(lambda leaf: unpack(leaf) if is_flat and leaf.ndim else leaf, state)
-        start, attempt = (params, (layers, True)), functools.partial(backend.attempt, "optimizer")
-        fused = backend.attempt(
-            "gradient", kernels.descend, loss, advance, start, minibatches, attempt=attempt
+        backend = kernels.active_backend()
+        # On an accelerator, cutting a flat vector into layers at every step costs more than it saves.
+        by_layer = backend or (not hardware.is_cpu() and len(jax.tree.leaves(minibatches)[0]) > 1)
+        layered = self._layers_of(state, params) if by_layer else state
+        start, unpack = (params, _same) if by_layer else self._pack(params)
+        carry = start, (layered, True, jnp.zeros(1 + len(names), jnp.float32))
+        fused = backend and backend.attempt(
+            "gradient",
+            kernels.descend,
+            loss,
+            advance,
+            carry,
+            minibatches,
+            attempt=functools.partial(backend.attempt, "optimizer"),
         )
-        if not fused:
-            return None
-        (params, (layers, _)), rows = fused
-        state = jax.tree.map(lambda old, new: self._pack(new)[0] if old.ndim else new, state, layers)
-        return params, state, rows
+        end, (layered, _, totals) = fused or jax.lax.scan(step, carry, minibatches)[0]
+        state = self._vectors_of(layered, state) if by_layer else layered
+        return unpack(end), state, dict(zip(names, totals[1:] / totals[0], strict=True))
+
+    def _layers_of(self, state: Any, params: Any) -> Any:
+        """The state with a tree like `params` in the place of each flat vector."""
+        unpack = self._pack(params)[1]
+        return jax.tree.map(lambda leaf: unpack(leaf) if jnp.ndim(leaf) else leaf, state)
+
+    def _vectors_of(self, layered: Any, like: Any) -> Any:
+        return jax.tree.map(lambda old, new: self._pack(new)[0] if jnp.ndim(old) else new, like, layered)
 
     def _move(
         self, gradient: Any, packed: Any, state: Any, rate: Array, settings: OptimizerSettings
@@ -138,11 +141,15 @@ class Optimizer:
 
     def _pack(self, tree: Any) -> tuple[Any, Callable[[Any], Any]]:
         if not isinstance(self._at_rate, Flat):
-            return tree, lambda tree: tree
+            return tree, _same
         # XLA splits a long vector between cores, and vectorises only if the parts come out equal.
         size = sum(jnp.size(leaf) for leaf in jax.tree.leaves(tree))
         flat, unravel = ravel_pytree((tree, jnp.zeros(-size % 3840 if size > 2**14 else 0, jnp.float32)))
         return flat, lambda flat: unravel(flat)[0]
+
+
+def _same(tree: Any) -> Any:
+    return tree
 
 
 def _makes_a_transformation(function: Any) -> bool:

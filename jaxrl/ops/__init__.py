@@ -4,6 +4,7 @@ from jaxrl.ops.batches import map_rows, mean_gradient, scan_sums, sum_pieces, ta
 from jaxrl.ops.counter import Counter
 from jaxrl.ops.elites import CrossEntropyMethod, Gaussian, cross_entropy_method, select_elites
 from jaxrl.ops.fisher import conjugate_gradient, fisher_product
+from jaxrl.ops.launches import with_fewer_launches
 from jaxrl.ops.losses import (
     approximate_kl,
     clipped_surrogate,
@@ -56,4 +57,5 @@ __all__ = [
     "update_moments",
     "value_loss",
     "with_fast_products",
+    "with_fewer_launches",
 ]

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl import kernels
+from jaxrl import hardware, kernels
 from jaxrl.ops import shards
 from jaxrl.ops.products import with_fast_products
 
@@ -36,12 +36,12 @@ def scan_sums(step: Callable[[Any, Any], Any], start: Any, terms: Any, *, revers
     """`jax.lax.scan` of an elementwise `step` over time-major `terms`."""
     has_rows = jax.tree.leaves(start)[0].ndim == 1
     if has_rows and (
-        fused := kernels.attempt("returns", kernels.scan_rows, step, start, terms, reverse=reverse)
+        fused := kernels.attempt(
+            "returns", kernels.scan_rows, step, start, terms, reverse=reverse, name="returns"
+        )
     ):
         return fused
-    # On an accelerator every turn of a loop costs kernel launches.
-    unroll = 1 if jax.default_backend() == "cpu" else 16
-    return jax.lax.scan(step, start, terms, reverse=reverse, unroll=unroll)
+    return jax.lax.scan(step, start, terms, reverse=reverse)
 
 
 def mean_gradient(
@@ -83,7 +83,7 @@ def split_rows(batch: Any, piece_rows: int = CPU_PIECE_ROWS) -> tuple[Any, Array
     """Equal pieces, and weights that average over them while leaving out the padding."""
     size = _size(batch)
     count = shards.count()
-    if jax.default_backend() == "cpu":
+    if hardware.is_cpu():
         count *= math.ceil(size / (count * piece_rows))
     rows = math.ceil(size / count)
     padding = count * rows - size

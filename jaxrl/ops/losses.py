@@ -46,6 +46,12 @@ def approximate_kl(log_ratio: Array) -> Array:
 def explained_variance(values: Array, targets: Array) -> Array:
     """1 - Var(targets - values) / Var(targets) over the whole batch; 0 for constant targets."""
     chex.assert_equal_shape([values, targets])
-    variance = targets.var()
+    variance = _variance(targets)
     varies = variance > 1e-12
-    return jnp.where(varies, 1 - (targets - values).var() / jnp.where(varies, variance, 1.0), 0.0)
+    return jnp.where(varies, 1 - _variance(targets - values) / jnp.where(varies, variance, 1.0), 0.0)
+
+
+def _variance(values: Array) -> Array:
+    """In one pass. Measuring from one of the values keeps a large mean from swamping the spread."""
+    offsets = values - values.ravel()[0]
+    return jnp.square(offsets).mean() - jnp.square(offsets.mean())

@@ -1,4 +1,4 @@
-"""Rewrite the products and convolutions that XLA runs badly. The values stay the same, to rounding.
+"""Rewrite the products and convolutions that XLA runs badly on a CPU. The values stay the same, to rounding.
 
 - A product with a handful of terms or of results, such as a first or last layer in a small rollout,
   costs more to launch than to compute. Written elementwise, it fuses into its neighbour.
@@ -19,6 +19,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import JaxprEqn, jaxpr_as_fun
 
+from jaxrl import hardware
+
 _FEW_TERMS = 4
 _SMALL_RESULT = 2048
 _TINY_RESULT = 32
@@ -34,7 +36,7 @@ def with_fast_products(function: Callable[..., Any]) -> Callable[..., Any]:
         leaves = jaxpr_as_fun(traced.replace(jaxpr=jaxpr))(*jax.tree.leaves(args))
         return jax.tree.unflatten(jax.tree.structure(result), leaves)
 
-    return rewritten
+    return rewritten if hardware.is_cpu() else function
 
 
 def _rewrite(equation: JaxprEqn) -> JaxprEqn:
@@ -53,19 +55,18 @@ def _faster_product(equation: JaxprEqn) -> Callable[[Array, Array], Array] | Non
     if any(batched) or any(x.ndim != 2 or x.dtype != "float32" for x in (a, b, result)):
         return None
     (a_axis,), (b_axis,) = contracted
-    on_cpu = jax.default_backend() == "cpu"
-    if 0 < a.shape[a_axis] <= _FEW_TERMS and (result.size <= _SMALL_RESULT or not on_cpu):
+    if 0 < a.shape[a_axis] <= _FEW_TERMS and result.size <= _SMALL_RESULT:
         return lambda a, b: _multiply_adds(a, b, a_axis, b_axis)
     if result.size <= _TINY_RESULT and (a_axis, b_axis) == (1, 0):
         return _summed_product
-    if a_axis == b_axis == 0 and 1 not in result.shape and on_cpu:
+    if a_axis == b_axis == 0 and 1 not in result.shape:
         return _transposed_product
     return None
 
 
 def _faster_convolution(equation: JaxprEqn) -> Callable[[Array, Array], Array] | None:
     given = equation.params["dimension_numbers"]
-    if jax.default_backend() != "cpu" or len(given.lhs_spec) != 4 or given == _USUAL_AXES:
+    if len(given.lhs_spec) != 4 or given == _USUAL_AXES:
         return None
 
     def reorder(array: Array, old: Sequence[int], new: Sequence[int]) -> Array:

@@ -21,7 +21,7 @@ FORMATS = (".png", ".pdf", ".svg", ".csv")
 _MOST_COLOURED = 10
 _MOST_IN_AN_INNER_LEGEND = 5
 # Names come from users, and a "$" in one must not start a formula.
-_AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
+AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 class Plot(Figure):
@@ -107,15 +107,15 @@ def _draw_lines(ax: Axes, lines: list[Line], beside: bool) -> None:
         handles, [handle.get_label() for handle in handles], fontsize="small", frameon=False, **place
     )
     for text in legend.get_texts():
-        text.set(**_AS_TEXT)
+        text.set(**AS_TEXT)
 
 
 def _label_axes(ax: Axes, metric: str, configs: list[dict[str, Any]]) -> None:
     algorithms, envs = ({config[key] for config in configs} for key in ("algorithm", "env"))
     shared = [names.pop() for names in (algorithms, envs) if len(names) == 1]
-    ax.set_title(" on ".join(shared), **_AS_TEXT)
+    ax.set_title(" on ".join(shared), **AS_TEXT)
     ax.set_xlabel("environment steps")
-    ax.set_ylabel(metric.replace("_", " "), **_AS_TEXT)
+    ax.set_ylabel(metric.replace("_", " "), **AS_TEXT)
     ax.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(alpha=0.25)

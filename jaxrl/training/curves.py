@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxrl import ops
 from jaxrl.collectors.base import Metrics
+from jaxrl.packing import as_words
 
 POINTS = 200
 _PER_EPISODE = ("episode_return", "episode_length")
@@ -25,17 +27,33 @@ def init_curves(num_metrics: int) -> Curves:
     return Curves(jnp.zeros((POINTS, 1 + num_metrics), jnp.float32), jnp.zeros((POINTS, 2), jnp.uint32))
 
 
-def record(
-    curves: Curves, metrics: Metrics, names: Sequence[str], steps: ops.Counter, width: Array, keep: Array
-) -> Curves:
-    """Add one update, which ended at `steps`, if `keep`."""
-    values = [metrics[name] * (metrics["episodes"] if name in _PER_EPISODE else 1) for name in names]
-    point = jnp.minimum((steps.as_float() - 0.5) // width, POINTS - 1).astype(jnp.int32)
-    point = jnp.where(keep, point, POINTS)
-    return Curves(
-        curves.sums.at[point].add(jnp.stack([1.0, *values], dtype=jnp.float32), mode="drop"),
-        curves.steps.at[point].set(jnp.stack(steps), mode="drop"),
-    )
+def entry(metrics: Metrics, names: Sequence[str], steps: ops.Counter) -> Array:
+    """One update, which ended at `steps`, as words: that count, then the metrics."""
+    values = jnp.stack([metrics[name] for name in names], dtype=jnp.float32)
+    return jnp.concatenate([jnp.stack(steps), as_words(values)])
+
+
+def metrics_of(entries: Array) -> Array:
+    return jax.lax.bitcast_convert_type(entries[..., 2:], jnp.float32)
+
+
+def record(curves: Curves, entries: Array, count: Array, names: Sequence[str], width: Array) -> Curves:
+    """Add the first `count` of `entries` one by one, so that sums do not depend on how they are grouped."""
+    values, steps = metrics_of(entries), entries[:, :2]
+    if "episodes" in names:
+        per_episode = np.isin(names, _PER_EPISODE)[None]
+        values *= jnp.where(per_episode, values[:, names.index("episodes"), None], 1.0)
+    rows = jnp.pad(values, ((0, 0), (1, 0)), constant_values=1.0)
+    points = jnp.minimum((ops.Counter(*steps.T).as_float() - 0.5) // width, POINTS - 1).astype(jnp.int32)
+
+    def add(curves: Curves, update: tuple[Array, Array, Array]) -> tuple[Curves, None]:
+        point, row, steps = update
+        # Unlike a scatter, a choice among all the bins needs no kernel of its own.
+        is_own = (jnp.arange(POINTS) == point)[:, None]
+        sums = jnp.where(is_own, curves.sums + row[None], curves.sums)
+        return Curves(sums, jnp.where(is_own, steps[None], curves.steps)), None
+
+    return jax.lax.scan(add, curves, (jnp.where(jnp.arange(len(rows)) < count, points, -1), rows, steps))[0]
 
 
 def merge_pairs(curves: Curves) -> Curves:

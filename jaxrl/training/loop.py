@@ -14,8 +14,8 @@ import numpy as np
 from jaxrl import reports
 from jaxrl.errors import ConfigError
 from jaxrl.training import curves, hosts, run_folder, signals
+from jaxrl.training.blocks import Carry
 from jaxrl.training.population import Population, fit_arrays, name_arrays
-from jaxrl.training.program import Carry
 from jaxrl.training.reporting import Callback, ProgressBar
 from jaxrl.training.run import Run
 from jaxrl.training.summary import current_members
@@ -85,7 +85,7 @@ class Loop:
     def _train(self, bar: ProgressBar) -> bool:
         """Run chunks, and say whether they reached the budget without being stopped."""
         steps, every = self.job.steps, self.job.run.eval_every
-        stride = shortest = max(cohort.algo.steps_per_update for cohort in self.job.cohorts)
+        stride = shortest = self.population.shortest_chunk
         initial = min(cohort.algo.initial_steps for cohort in self.job.cohorts)
         saved_at = time.perf_counter()
         while self.limit < steps:
@@ -104,7 +104,8 @@ class Loop:
             bar.advance_to(self.limit)
 
             seconds, unsaved_seconds, stopping = hosts.largest(now - began, now - saved_at, bool(self._stops))
-            stride = max(shortest, min(4 * stride, int((self.limit - earlier) * CHUNK_SECONDS / seconds)))
+            stride = min(4 * stride, int((self.limit - earlier) * CHUNK_SECONDS / seconds))
+            stride = max(stride // shortest, 1) * shortest
             if self.limit == steps or len(self.population.failures()) == len(self.job.members):
                 break
             if stopping:

@@ -1,14 +1,16 @@
 """Refuse a job that cannot fit, before anything is allocated."""
 
 import math
+import sys
 from collections.abc import Collection, Sequence
 from typing import Any
 
 import jax
 import psutil
-from jax.extend.core import Jaxpr, jaxprs_in_params
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
 from jaxrl.assembly import Algorithm
+from jaxrl.collectors.base import Storage
 from jaxrl.errors import ConfigError
 
 _SIZE_SETTINGS = ("buffer_size", "num_envs", "num_steps", "batch_size", "hidden_sizes")
@@ -18,19 +20,30 @@ def capacity(devices: Sequence[Any]) -> int:
     """Bytes that the devices can hold between them. The CPU devices of a host share its memory."""
     if devices[0].platform == "cpu":
         return psutil.virtual_memory().total * jax.process_count()
-    return jax.local_devices()[0].memory_stats()["bytes_limit"] * len(devices)
+    # Some allocators keep no statistics. Then XLA is the first to know that a job does not fit.
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", sys.maxsize) * len(devices)
 
 
 def tree_bytes(tree: Any) -> int:
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
+def stored_shapes(state: Any) -> set[tuple[int, ...]]:
+    """Shapes of the arrays that are written in place, and so take no working memory."""
+    stored = [node for node in jax.tree.leaves(state, Storage.marks) if Storage.marks(node)]
+    return {leaf.shape for leaf in jax.tree.leaves(stored)}
+
+
+def largest_result(equation: JaxprEqn, except_shapes: Collection[tuple[int, ...]]) -> int:
+    arrays: list[Any] = [variable.aval for variable in equation.outvars]
+    return max([1, *(tree_bytes(a) for a in arrays if hasattr(a, "dtype") and a.shape not in except_shapes)])
+
+
 def largest_array(jaxpr: Jaxpr, except_shapes: Collection[tuple[int, ...]] = ()) -> int:
     """Bytes in the largest array that `jaxpr` computes."""
     sizes = [1]
     for equation in jaxpr.eqns:
-        arrays: list[Any] = [variable.aval for variable in equation.outvars]
-        sizes += [tree_bytes(a) for a in arrays if hasattr(a, "dtype") and a.shape not in except_shapes]
+        sizes.append(largest_result(equation, except_shapes))
         sizes += [largest_array(inner, except_shapes) for inner in jaxprs_in_params(equation.params)]
     return max(sizes)
 

@@ -6,13 +6,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl import ops
+from jaxrl import hardware, ops
 from jaxrl.errors import ConfigError
 from jaxrl.networks.policy import Policy
 from jaxrl.training import curves, hosts, memory
+from jaxrl.training.blocks import Carry
 from jaxrl.training.job import Cohort, Job
 from jaxrl.training.layout import available_devices, choose_layout
-from jaxrl.training.program import Blueprint, Carry, Program, blueprint, program
+from jaxrl.training.program import Blueprint, Program, blueprint, program
 
 
 class Population:
@@ -43,7 +44,17 @@ class Population:
         ]
 
     def finish_compiling(self) -> None:
-        self._check_fits(max(compiled.working_bytes() for compiled in self._programs))
+        self._check_fits(self.peak_bytes - self._state_bytes)
+
+    def wait_for_compiler(self) -> None:
+        """For evaluation too, which otherwise compiles beside the first updates."""
+        for compiled in self._programs:
+            compiled.evaluate.result()
+
+    @property
+    def peak_bytes(self) -> int:
+        """The states, and the most that XLA has planned to work in."""
+        return self._state_bytes + max(compiled.working_bytes() for compiled in self._programs)
 
     def start(self, saved: list[Carry] | None = None) -> None:
         """Begin afresh, or from carries on the host."""
@@ -53,6 +64,14 @@ class Population:
             else self._programs[i].start.result()(*layout.place(_inputs(cohort)))
             for i, (cohort, layout) in enumerate(zip(self.job.cohorts, self.layouts, strict=True))
         ]
+
+    @property
+    def shortest_chunk(self) -> int:
+        """In steps. An accelerator takes as long over part of a block of updates as over all of it."""
+        return max(
+            traced.algo.steps_per_update * (1 if hardware.is_cpu() else traced.block_length(layout.size))
+            for traced, layout in zip(self.blueprints, self.layouts, strict=True)
+        )
 
     def advance(self, limit: int, width: int) -> None:
         """Train every member as far as it can go without passing `limit` steps."""

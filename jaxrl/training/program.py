@@ -1,7 +1,7 @@
 """The compiled functions that start, advance and evaluate a cohort's members."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -10,27 +10,29 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.extend.core import jaxpr_as_fun
-from jax.flatten_util import ravel_pytree
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jaxrl import ops
+from jaxrl import hardware, ops
 from jaxrl.assembly import Algorithm, State
-from jaxrl.collectors.base import Storage
+from jaxrl.collectors.base import Metrics
 from jaxrl.collectors.episodes import episode_returns
 from jaxrl.errors import ConfigError
 from jaxrl.ops import shards
-from jaxrl.training import curves, memory
+from jaxrl.training import blocks, curves, memory
+from jaxrl.training.blocks import Carry, Failure
 from jaxrl.training.evaluation import MAX_EPISODE_STEPS
 from jaxrl.training.job import as_arguments
 from jaxrl.training.layout import Layout
 
-_CPU_OPTIONS = {
+_CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
     # This order hands fewer tiny kernels from thread to thread.
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     # As fast as the default level on these programs, and a quarter quicker to compile.
     "xla_backend_optimization_level": 1,
 }
+# Joining two large products saves a launch, but copies their operands and results.
+_GPU_OPTIONS = {"xla_gpu_dot_merger_threshold_mb": 32}
 _LARGE_NETWORK = 2**17
 _EVALUATION_STREAM = 2**31 - 1
 _COMPILER = ThreadPoolExecutor(2)
@@ -38,22 +40,9 @@ _COMPILER = ThreadPoolExecutor(2)
 
 def compiler_options() -> dict[str, Any]:
     """What `train` compiles with. Pass them to `jax.jit` to give your own loop the same speed."""
-    tuned = jax.default_backend() == "cpu" and not jax.config.read("jax_disable_most_optimizations")
-    return dict(_CPU_OPTIONS) if tuned else {}
-
-
-class Failure(NamedTuple):
-    quantity: Any
-    """An index into `Blueprint.quantities`, or -1 while the member is healthy."""
-    steps: ops.Counter
-
-
-class Carry(NamedTuple):
-    """One member between chunks. Its keys are held as raw words, so every leaf is a plain array."""
-
-    state: State
-    curves: curves.Curves
-    failure: Failure
+    if jax.config.read("jax_disable_most_optimizations"):
+        return {}
+    return dict({"cpu": _CPU_OPTIONS, "gpu": _GPU_OPTIONS}.get(hardware.current().platform, {}))
 
 
 class Program(NamedTuple):
@@ -81,16 +70,14 @@ class Blueprint:
         scalars = {name: jax.ShapeDtypeStruct((), dtype) for name, dtype in traced}
         self._inputs = jax.ShapeDtypeStruct((), jnp.uint32), scalars
         self._init, _, self.state = _trace_once(self._init_member, *self._inputs)
-        self._update, update, (_, metrics) = _trace_once(algo.update, self.state)
+        self._update, self._jaxpr, (_, metrics) = _trace_once(algo.update, self.state)
         for name, metric in metrics.items():
             if metric.shape or not name[:1].isalnum() or name in ("member", "seed", "env_steps"):
                 raise ConfigError(f"The metric {name!r} must be a scalar with a plain name of its own.")
         # Causes come before their effects, so that a failure names the first.
         self.metric_names = sorted(metrics, key=lambda name: (name != "reward", name))
-        self.quantities = ["observation", *self.metric_names, "parameters"]
-        stored = [node for node in jax.tree.leaves(self.state, _is_storage) if _is_storage(node)]
-        shapes = {leaf.shape for leaf in jax.tree.leaves(stored)}
-        self.largest_array = memory.largest_array(update.jaxpr, shapes)
+        self.quantities = blocks.quantities(self.metric_names)
+        self.largest_array = memory.largest_array(self._jaxpr.jaxpr, memory.stored_shapes(self.state))
         self.parameters = sum(leaf.size for leaf in jax.tree.leaves(self.state.params))
         self.carry = jax.eval_shape(self._start, *self._inputs)
 
@@ -102,7 +89,24 @@ class Blueprint:
 
         return jax.tree.map(wrap, state, self.state)
 
+    def block_length(self, members: int) -> int:
+        """Updates in a block, for a group of this many members."""
+        return blocks.block_length(self._jaxpr.jaxpr, self.state, self.algo.steps_per_update, members)
+
     def compile(self, layout: Layout, eval_episodes: int) -> Program:
+        options = compiler_options()
+        if layout.mesh.size == 1 and self.parameters > _LARGE_NETWORK:
+            # Kernels this large gain from XLA's own order, which runs them side by side on idle cores.
+            options.pop("xla_cpu_scheduler_type", None)
+        # XLA compiles the largest function while Python traces the others.
+        advance, start, evaluate = (
+            _COMPILER.submit(lowered.compile, options) for lowered in self.lower(layout, eval_episodes)
+        )
+        return Program(advance, start, evaluate, layout.mesh.size)
+
+    def lower(self, layout: Layout, eval_episodes: int) -> Iterator[jax.stages.Lowered]:
+        """The functions of a `Program`, each lowered when it is asked for."""
+
         def batch(tree: Any) -> Any:
             return jax.tree.map(
                 lambda x: jax.ShapeDtypeStruct((layout.slots, *x.shape), x.dtype, sharding=layout.sharding),
@@ -115,9 +119,11 @@ class Blueprint:
         def start(*inputs: Any) -> Carry:
             return _map_groups(self._start, layout, inputs)
 
+        @ops.with_fewer_launches
         def advance(carry: Carry, limit: ops.Counter, width: Array) -> Carry:
             return _update_groups(lambda group: self._advance(group, limit, width), layout, carry)
 
+        @ops.with_fewer_launches
         def evaluate(*inputs: Any) -> Array:
             return _map_groups(functools.partial(self._evaluate, episodes=eval_episodes), layout, inputs)
 
@@ -125,29 +131,17 @@ class Blueprint:
         carry, inputs = batch(self.carry), batch(self._inputs)
         limit = ops.Counter(scalar(jnp.uint32), scalar(jnp.uint32))
 
-        options = compiler_options()
-        if layout.mesh.size == 1 and self.parameters > _LARGE_NETWORK:
-            # Kernels this large gain from XLA's own order, which runs them side by side on idle cores.
-            options.pop("xla_cpu_scheduler_type", None)
-
-        def submit(function: Any, arguments: Any, specs: Any = own, donated: Any = ()) -> Any:
+        def lower(function: Any, arguments: Any, specs: Any = own, donated: Any = ()) -> Any:
             if layout.mesh.size > 1:
                 # The inner jit keeps constants inside. As operands of the map, they can crash XLA 0.11.
                 function = jax.shard_map(
                     jax.jit(function), mesh=layout.mesh, in_specs=specs, out_specs=own, check_vma=False
                 )
-            lowered = jax.jit(function, out_shardings=layout.sharding, donate_argnums=donated).lower(
-                *arguments
-            )
-            return _COMPILER.submit(lowered.compile, options)
+            return jax.jit(function, out_shardings=layout.sharding, donate_argnums=donated).lower(*arguments)
 
-        # XLA compiles the largest function while Python traces the others.
-        return Program(
-            submit(advance, (carry, limit, scalar(jnp.float32)), (own, shared, shared), donated=0),
-            submit(start, inputs),
-            submit(evaluate, (carry.state, inputs[0])),
-            layout.mesh.size,
-        )
+        yield lower(advance, (carry, limit, scalar(jnp.float32)), (own, shared, shared), donated=0)
+        yield lower(start, inputs)
+        yield lower(evaluate, (carry.state, inputs[0]))
 
     def _init_member(self, seed: Array, traced: dict[str, Array]) -> State:
         return self.algo.init(jax.random.key(seed), **as_arguments(traced))
@@ -159,32 +153,23 @@ class Blueprint:
         )
 
     def _advance(self, group: Carry, limit: ops.Counter, width: Array) -> Carry:
-        """Update each member until it fails or its next update could pass `limit`."""
+        def update(state: State) -> tuple[State, Metrics]:
+            state, metrics = self._update(self.with_keys(state))
+            return _without_keys(state), metrics
 
-        def is_live(carry: Carry) -> Array:
-            fits = carry.state.env_steps.add(self.algo.steps_per_update).at_most(limit)
-            return fits & (carry.failure.quantity < 0)
-
-        def step(carry: Carry) -> Carry:
-            state, metrics = self._update(self.with_keys(carry.state))
-            # A sum is finite only if every term is.
-            sums = state.collector.observation.sum(dtype=jnp.float32), ravel_pytree(state.params)[0].sum()
-            finite = jnp.isfinite(
-                jnp.stack([sums[0], *(metrics[name] for name in self.metric_names), sums[1]])
-            )
-            live = is_live(carry)
-            keep, fails = live & finite.all(), live & ~finite.all()
-            failure = Failure(jnp.argmin(finite).astype(jnp.int32), state.env_steps)
-            return Carry(
-                _select(keep, _without_keys(state), carry.state),
-                curves.record(carry.curves, metrics, self.metric_names, state.env_steps, width, keep),
-                _select(fails, failure, carry.failure),
-            )
-
-        if len(group.failure.quantity) == 1:
-            return _each(lambda carry: jax.lax.while_loop(is_live, step, carry))(group)
-        # A vmapped loop would select over all of the state, replay included, at every turn.
-        return jax.lax.while_loop(lambda group: jax.vmap(is_live)(group).any(), jax.vmap(step), group)
+        members = len(group.failure.quantity)
+        advance = functools.partial(
+            blocks.advance,
+            update,
+            limit=limit,
+            width=width,
+            metric_names=self.metric_names,
+            steps_per_update=self.algo.steps_per_update,
+            length=self.block_length(members),
+            members=members,
+            pack_weights=self.algo.backend.report.get("optimizer") == "fused",
+        )
+        return _each(advance)(group)
 
     def _evaluate(self, state: State, seed: Array, *, episodes: int) -> Array:
         key = jax.random.fold_in(jax.random.key(seed), _EVALUATION_STREAM)
@@ -201,8 +186,13 @@ class Blueprint:
         ).mean()
 
 
-@functools.lru_cache(maxsize=16)
 def blueprint(algo: Algorithm, traced: tuple[tuple[str, np.dtype], ...]) -> Blueprint:
+    """Traced anew only if JAX's configuration has changed, as by `jax.default_matmul_precision`."""
+    return _blueprint(algo, traced, hardware.trace_settings())
+
+
+@functools.lru_cache(maxsize=16)
+def _blueprint(algo: Algorithm, traced: tuple[tuple[str, np.dtype], ...], settings: str) -> Blueprint:
     return Blueprint(algo, traced)
 
 
@@ -260,25 +250,9 @@ def _update_groups(function: Callable[[Carry], Carry], layout: Layout, members: 
     return function(members) if layout.groups == 1 else jax.lax.fori_loop(0, layout.groups, update, members)
 
 
-def _select(use_new: Array, new: Any, old: Any) -> Any:
-    """`new` or `old`, except that `Storage` is always new."""
-    leaves, structure = jax.tree.flatten(new, _is_storage)
-    earlier = jax.tree.leaves(old, _is_storage)
-    changed = [i for i, leaf in enumerate(leaves) if leaf is not earlier[i] and not _is_storage(leaf)]
-    # Unlike a select for each leaf, a `cond` gives XLA no kernels to compile.
-    chosen = jax.lax.cond(
-        use_new, lambda: {i: leaves[i] for i in changed}, lambda: {i: earlier[i] for i in changed}
-    )
-    return jax.tree.unflatten(structure, [chosen.get(i, leaf) for i, leaf in enumerate(leaves)])
-
-
 def _without_keys(state: State) -> State:
     return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if _is_key(leaf) else leaf, state)
 
 
 def _is_key(leaf: Any) -> bool:
     return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
-def _is_storage(node: Any) -> bool:
-    return isinstance(node, Storage)

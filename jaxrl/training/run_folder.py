@@ -19,9 +19,9 @@ from jaxrl.errors import ConfigError
 from jaxrl.networks.policy import Policy
 from jaxrl.networks.policy_file import read_policies
 from jaxrl.training import checkpoints, config
+from jaxrl.training.blocks import Carry
 from jaxrl.training.job import Job, RunSettings, as_arguments, check_is_algorithm, plan
 from jaxrl.training.population import blueprint_of, fit_arrays
-from jaxrl.training.program import Carry
 from jaxrl.training.run import Run
 
 FORMAT_VERSION = 1

@@ -10,7 +10,7 @@ import optax
 import pytest
 
 import jaxrl
-from jaxrl.kernels import backend, descent
+from jaxrl.kernels import descent
 from tests.toys import Clock, assert_close, random_params
 
 pytest.importorskip("triton")
@@ -121,11 +121,16 @@ def test_an_update_is_the_same(case, monkeypatch):
     recipe, env, options = CASES[case]
     algo, fused, xla = both_updates(recipe, env, **options)
     assert_close(fused, xla, rtol=2e-3, atol=2e-5)
-    assert algo.backend.report == (
-        {"rollout": "fused"}
-        if case == "cem-parameters"
-        else {k: ALL[k] for k in ALL if recipe is not jaxrl.cem or k not in ("returns", "values")}
-    )
+    expected = {k: ALL[k] for k in ALL if recipe is not jaxrl.cem or k not in ("returns", "values")}
+    if recipe is jaxrl.trpo:
+        expected["rest"] = "xla: some matrix products, such as a natural gradient's, have no kernel"
+    assert algo.backend.report == ({"rollout": "fused"} if case == "cem-parameters" else expected)
+
+
+def test_what_has_no_kernel_is_reported():
+    report = jaxrl.sac("Pendulum-v1", backend="fused", preset=False, hidden_sizes=(20,)).backend.report
+    reason = "xla: only descent over minibatches has a kernel"
+    assert report == {"rollout": "fused", "gradient": reason, "optimizer": reason}
 
 
 def test_a_sweep_on_a_users_environment_and_loss_and_a_nan_in_one_member():
@@ -150,6 +155,15 @@ def test_an_optimiser_that_does_not_translate_stays_in_xla():
     )
     assert_close(fused, xla, rtol=2e-3, atol=2e-5)
     assert algo.backend.report == ALL | {"optimizer": "xla: kernels lack the primitive sort"}
+
+
+def test_an_optimiser_with_a_key_in_its_state_stays_in_xla():
+    def noisy(learning_rate):
+        return optax.chain(optax.add_noise(0.01, 0.5, jax.random.key(0)), optax.sgd(learning_rate))
+
+    algo, fused, xla = both_updates(jaxrl.a2c, Clock(), optimizer=noisy, num_envs=3, hidden_sizes=(4,))
+    assert_close(fused, xla, rtol=2e-3, atol=2e-5)
+    assert "not of 32-bit numbers" in algo.backend.report["optimizer"]
 
 
 def test_a_run_saved_on_the_kernels_resumes_on_xla_and_back(tmp_path):
@@ -198,13 +212,6 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "triton", None)
     with pytest.raises(jaxrl.ConfigError, match=r'pip install "\.\[fused\]"'):
         jaxrl.ppo("CartPole-v1", backend="fused")
-
-
-def test_auto_stays_on_xla_until_measured_and_then_takes_what_applies(monkeypatch):
-    assert "unmeasured" in jaxrl.ppo("CartPole-v1").backend.report["all"]
-    monkeypatch.setattr(backend, "MEASURED_ON_A_GPU", True)
-    report = jaxrl.ppo("CartPole-v1", hidden_sizes=(256,)).backend.report
-    assert report["returns"] == "fused" and "256 wide" in report["gradient"]
 
 
 def test_xla_never_imports_triton():

@@ -1,0 +1,159 @@
+"""Compile for an NVIDIA GPU on a machine that has none, and count what the GPU would do.
+
+XLA's own GPU compiler runs, without autotuning. Nothing is executed, so a time is an estimate.
+"""
+
+import collections
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+from jax.experimental import topologies
+
+from jaxrl.hardware import Hardware
+
+H100 = Hardware("gpu", "NVIDIA H100 80GB HBM3", 90)
+_LIMITS = {
+    "threads_per_block_limit": 1024,
+    "threads_per_warp": 32,
+    "threads_per_core_limit": 2048,
+    "core_count": 132,
+    "fpus_per_core": 128,
+    "shared_memory_per_block": 48 * 1024,
+    "shared_memory_per_block_optin": 227 * 1024,
+    "shared_memory_per_core": 228 * 1024,
+    "block_dim_limit_x": 2**31 - 1,
+    "block_dim_limit_y": 65535,
+    "block_dim_limit_z": 65535,
+    "memory_bandwidth": 3_352_000_000_000,
+    "l2_cache_size": 50 * 2**20,
+    "clock_rate_ghz": 1.98,
+    "device_memory_size": 79 * 2**30,
+    "registers_per_core_limit": 65536,
+    "registers_per_block_limit": 65536,
+}
+_FREE = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "opt-barrier", "after-all"}
+_INSTRUCTION = re.compile(r"\s*(?:ROOT )?%(\S+) = (\(.*?\)|\S+) ([\w-]+)\((.*?)\)(?:, |$)(.*)")
+_ARRAY = re.compile(r"\b(pred|bf16|[fsu]\d+)\[([\d,]*)\]")
+_NAME = re.compile(r"%([\w.-]+)")
+
+
+class Event(NamedTuple):
+    """A launch, or a wait for the host, and how often it happens."""
+
+    name: str
+    times: int
+    bytes: int
+    source: str
+    loops: tuple[str, ...]
+    """The loops of unknown length around it. Each counts as one turn."""
+    is_wait: bool = False
+
+
+class _Instruction(NamedTuple):
+    name: str
+    shape: str
+    operation: str
+    operands: str
+    rest: str
+
+    def attribute(self, pattern: str) -> str:
+        found = re.search(pattern, self.rest)
+        return found[1] if found else ""
+
+    def called(self, role: str) -> str:
+        return self.attribute(role + r"=%([\w.-]+)")
+
+
+def microseconds(launches: float, size: float) -> float:
+    """An estimate, fitted to Rejax's times for six workloads on an H200."""
+    return 1.07 * launches + 0.31 * size / 1e6
+
+
+def h100() -> Any:
+    """A device that programs compile for, but cannot run on."""
+    limits = " ".join(f"{name}: {value}" for name, value in _LIMITS.items())
+    description = (
+        f"gpu_device_info {{ {limits} cuda_compute_capability {{ major: 9 }} }} platform_name: 'CUDA' "
+        "dnn_version_info { major: 9 minor: 7 } runtime_version { major: 12 minor: 9 } "
+        f"device_description_str: '{H100.kind}'"
+    )
+    # This loads the CUDA plug-in.
+    jax.devices()
+    return topologies.get_topology_desc(platform="cuda", target_config=description, topology="1x1x1").devices[
+        0
+    ]
+
+
+def events(program: str) -> list[Event]:
+    """What one call of a compiled program does, from its text. A `cond` takes its longest branch."""
+    bodies, entry = _computations(program)
+    lines = _source_lines(program)
+
+    def walk(body: str, times: int, loops: tuple[str, ...]) -> Iterator[Event]:
+        sizes = {step.name: _bytes(step.shape) for step in bodies[body]}
+        for step in bodies[body]:
+            source = lines.get(step.attribute(r"stack_frame_id=(\d+)"), f"XLA's own {step.operation}")
+            if step.operation == "while":
+                if turns := step.attribute(r'known_trip_count":\{"n":"(\d+)"'):
+                    yield from walk(step.called("body"), times * int(turns), loops)
+                    continue
+                yield Event(step.name, times, 0, source, (*loops, source), is_wait=True)
+                for role in ("condition", "body"):
+                    yield from walk(step.called(role), times, (*loops, source))
+            elif step.operation == "conditional":
+                yield Event(step.name, times, 0, source, loops, is_wait=True)
+                branches = _NAME.findall(re.split("metadata|control-pred", step.rest)[0])
+                yield from max((list(walk(branch, times, loops)) for branch in branches), key=len)
+            elif step.operation == "call":
+                yield from walk(step.called("to_apply"), times, loops)
+            elif step.operation not in _FREE and not step.operation.endswith("-done"):
+                inside = {inner.operation for inner in bodies.get(step.called("calls"), [step])}
+                read = [sizes.get(name, 0) for name in _NAME.findall(step.operands)]
+                yield Event(step.name, times, _traffic(inside, read, sizes[step.name]), source, loops)
+
+    return list(walk(entry, 1, ()))
+
+
+def _traffic(operations: set[str], read: list[int], written: int) -> int:
+    """Bytes that a kernel moves: all of its operands and results, unless it indexes into them."""
+    if operations & {"dynamic-update-slice", "scatter"} and written in read:
+        read.remove(written)
+        written = max(read, default=0)
+    elif operations & {"dynamic-slice", "gather"} and not operations & {"reduce", "dot"}:
+        read = [min(size, written) for size in read]
+    return written + sum(read)
+
+
+def _computations(program: str) -> tuple[dict[str, list[_Instruction]], str]:
+    bodies: dict[str, list[_Instruction]] = collections.defaultdict(list)
+    current = entry = ""
+    for line in program.splitlines():
+        if head := re.match(r"(ENTRY )?%(\S+) \(.*\{$", line):
+            current, entry = head[2], head[2] if head[1] else entry
+        elif found := _INSTRUCTION.match(line):
+            bodies[current].append(_Instruction(*found.groups()))
+    return bodies, entry
+
+
+def _source_lines(program: str) -> dict[str, str]:
+    """Each stack frame's number, with its file and line."""
+    files = dict(re.findall(r'^(\d+) "(.*)"$', program.partition("\nFunctionNames")[0], re.MULTILINE))
+    places = {
+        number: f"{'/'.join(Path(files[file]).parts[-2:])}:{line}"
+        for number, file, line in re.findall(
+            r"^(\d+) \{file_name_id=(\d+) \S+ line=(\d+)", program, re.MULTILINE
+        )
+    }
+    frames = re.findall(r"^(\d+) \{file_location_id=(\d+)", program, re.MULTILINE)
+    return {frame: places[place] for frame, place in frames}
+
+
+def _bytes(shape: str) -> int:
+    return sum(
+        math.prod(map(int, filter(None, sides.split(",")))) * int(re.sub(r"\D", "", kind) or 8) // 8
+        for kind, sides in _ARRAY.findall(shape)
+    )
