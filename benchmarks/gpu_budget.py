@@ -1,8 +1,7 @@
 """What one update would cost an H100, counted with no GPU: the program that `train` runs, and Rejax's.
 
-    pip install ".[offline-gpu]"
+    pip install ".[offline-gpu,benchmarks]"
     python -m benchmarks.gpu_budget [WORKLOAD or PREFIX ...] [--fused] [--top 10]
-    python -m benchmarks.gpu_budget --check       # hold some workloads to their budgets
 
 A time here is an estimate from launches and bytes. It leaves out waits for the host, arithmetic and
 the time inside a long kernel, so none is given for the fused path.
@@ -15,14 +14,18 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 
 import argparse
 import collections
+import importlib.util
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 from jax.sharding import Mesh, SingleDeviceSharding
 
 from benchmarks import offline
+
+offline.use_tritons_assembler()
+
 from jaxrl import compiler_options, hardware
 from jaxrl.assembly import Algorithm
 from jaxrl.benchmarking import peer, workloads
@@ -33,6 +36,7 @@ from jaxrl.training.population import blueprint_of
 
 _BATCH = {"num_envs": 16, "num_steps": 128}
 WORKLOADS = workloads.WORKLOADS | {
+    "cartpole-1024": Workload("ppo", "CartPole-v1", {"preset": True}, seeds=(1024, 1024)),
     "trpo": Workload("trpo", "CartPole-v1", _BATCH),
     "vine": Workload("trpo", "CartPole-v1", {"sampling": "vine"}),
     "cem-episodes": Workload("cem", "CartPole-v1", {}),
@@ -84,11 +88,17 @@ def count(lower: Callable[[], tuple[Any, int]], options: dict[str, Any]) -> Coun
     return Count(offline.events(compiled.as_text()), updates, working_bytes, time.process_time() - began)
 
 
+def programs(algo: Algorithm, seeds: int, device: Any) -> tuple[Iterator[jax.stages.Traced], int]:
+    """What `train` compiles for one `device`, the updates first, and how many are in a block."""
+    traced = blueprint_of(plan(algo, RunSettings().replace(steps=10**9), None).cohorts[0])
+    layout = Layout(Mesh([device], (MEMBERS,)), groups=1, size=seeds)
+    return traced.trace(layout, RunSettings.eval_episodes), traced.block_length(seeds)
+
+
 def count_ours(algo: Algorithm, seeds: int) -> Count:
     def lower() -> tuple[Any, int]:
-        traced = blueprint_of(plan(algo, RunSettings().replace(steps=10**9), None).cohorts[0])
-        layout = Layout(Mesh([offline.h100()], (MEMBERS,)), groups=1, size=seeds)
-        return next(traced.lower(layout, RunSettings.eval_episodes)), traced.block_length(seeds)
+        functions, updates = programs(algo, seeds, offline.h100())
+        return next(functions).lower(), updates
 
     counted = count(lower, compiler_options())
     # What lies outside the loop over blocks runs twice a second.
@@ -106,21 +116,22 @@ def count_rejax(work: Workload, steps_per_update: int) -> Count:
 
 def show(side: str, counted: Count, top: int, *, estimated: bool = True) -> None:
     print(
-        f"  {side:6}{counted.launches:9,.1f} launches{counted.bytes / 1e6:10,.1f} MB{counted.waits:7.2f} waits"
-        f"{counted.working_bytes / 1e6:9,.1f} MB to work in; {counted.compile_seconds:.1f} CPU s to compile"
-        + f"; an estimated {counted.microseconds:,.0f} us"
-        * estimated
+        f"  {side:6}{counted.launches:9,.1f} launches{counted.bytes / 1e6:10,.1f} MB",
+        f"{counted.waits:6.2f} waits{counted.working_bytes / 1e6:9,.1f} MB to work in;",
+        f"{counted.compile_seconds:.1f} CPU s to compile"
+        + f"; an estimated {counted.microseconds:,.0f} us" * estimated,
     )
     for loop, part in counted.by(lambda event: " in ".join(event.loops[::-1])).items():
         if loop:
             print(f"{'':8}{part.launches:9,.1f} of them are one turn of the loop of unknown length at {loop}")
     sources = counted.by(lambda event: event.source)
-    if os.environ.get("ALL"):
-        for e in counted.events:
-            if e.times >= counted.updates * float(os.environ["ALL"]):
-                print(f"{e.times / counted.updates:6.2f} {e.bytes / 1e6:8.3f} {e.name} {e.source}")
     for source, part in sorted(sources.items(), key=lambda item: -item[1].microseconds)[:top]:
         print(f"{'':8}{part.launches:9,.1f} launches{part.bytes / 1e6:10,.1f} MB  {source}")
+
+
+def show_kernels(kernels: dict[str, offline.Resources]) -> None:
+    for name, registers, spilled, shared in kernels.values():
+        print(f"{'':8}{name:16}{registers:4} registers{spilled:6} bytes spilled{shared:8,} bytes shared")
 
 
 def main() -> None:
@@ -137,11 +148,14 @@ def main() -> None:
             if not name.startswith(tuple(flags.workloads)):
                 continue
             print(name, flush=True)
-            algo = work.build(backend="fused" if flags.fused else "xla")
+            with offline.triton_kernels() as kernels:
+                algo = work.build(backend="fused" if flags.fused else "xla")
             show("jaxrl", ours := count_ours(algo, work.seeds[1]), flags.top, estimated=not flags.fused)
-            if work.rejax_settings and not flags.alone:
+            show_kernels(kernels)
+            if work.rejax_settings and not flags.alone and importlib.util.find_spec("rejax"):
                 show("Rejax", theirs := count_rejax(work, algo.steps_per_update), flags.top)
-                print(f"  an estimated {theirs.microseconds / ours.microseconds:.2f} times Rejax")
+                if not flags.fused:
+                    print(f"  an estimated {theirs.microseconds / ours.microseconds:.2f} times Rejax")
 
 
 if __name__ == "__main__":

@@ -4,14 +4,19 @@ XLA's own GPU compiler runs, without autotuning. Nothing is executed, so a time 
 """
 
 import collections
+import contextlib
 import math
+import os
 import re
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import triton
 from jax.experimental import topologies
+from triton.backends.nvidia.compiler import get_ptxas
 
 from jaxrl.hardware import Hardware
 
@@ -53,6 +58,13 @@ class Event(NamedTuple):
     is_wait: bool = False
 
 
+class Resources(NamedTuple):
+    name: str
+    registers: int
+    spilled_bytes: int
+    shared_bytes: int
+
+
 class _Instruction(NamedTuple):
     name: str
     shape: str
@@ -86,6 +98,39 @@ def h100() -> Any:
     return topologies.get_topology_desc(platform="cuda", target_config=description, topology="1x1x1").devices[
         0
     ]
+
+
+def use_tritons_assembler() -> None:
+    """Before JAX starts. Then no CUDA toolkit is needed, and counts do not depend on the one installed."""
+    tools = Path(triton.knobs.nvidia.ptxas.path).parents[1]
+    os.environ["XLA_FLAGS"] = f"--xla_gpu_cuda_data_dir={tools} {os.environ.get('XLA_FLAGS', '')}"
+
+
+@contextlib.contextmanager
+def triton_kernels() -> Iterator[dict[str, Resources]]:
+    """Gathers what each Triton kernel that is built inside needs."""
+    found: dict[str, Resources] = {}
+
+    def listen(metadata: dict[str, Any], metadata_group: dict[str, str], **_: Any) -> None:
+        if metadata["hash"] not in found:
+            ptx = next(Path(path) for name, path in metadata_group.items() if name.endswith(".ptx"))
+            found[metadata["hash"]] = Resources(metadata["name"], *_assemble(ptx), metadata["shared"])
+
+    with triton.knobs.compilation.scope():
+        triton.knobs.compilation.listener = listen
+        yield found
+
+
+def _assemble(ptx: Path) -> tuple[int, int]:
+    """Registers for each thread, and bytes spilled."""
+    target = re.findall(r"^\.target (\w+)", ptx.read_text(), re.MULTILINE)[0]
+    tool = get_ptxas(int(re.sub(r"\D", "", target))).path
+    command = [tool, "--verbose", f"--gpu-name={target}", ptx, "-o", os.devnull]
+    report = subprocess.run(command, check=True, capture_output=True, text=True).stderr
+    registers, spills = (
+        re.findall(x, report) for x in (r"Used (\d+) registers", r"(\d+) bytes spill stores")
+    )
+    return int(registers[0]), sum(map(int, spills))
 
 
 def events(program: str) -> list[Event]:

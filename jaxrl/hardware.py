@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import jax
 
+AMPERE = 80
+
 
 class Hardware(NamedTuple):
     platform: str
@@ -13,6 +15,10 @@ class Hardware(NamedTuple):
     kind: str
     capability: int | None = None
     """Of an NVIDIA GPU: 80 for an A100, and 90 for an H100."""
+
+    @property
+    def has_bfloat16(self) -> bool:
+        return self.capability is None or self.capability >= AMPERE
 
 
 # JAX's own caches of traces see this, as they see its configuration.

@@ -31,7 +31,7 @@ class Packing:
         self.starts = dict(zip(self._gaps, starts, strict=True))
 
     def pack(self, tree: Any) -> Packed:
-        leaves = self.structure.flatten_up_to(tree)
+        leaves = jax.tree.leaves(tree)
         words = [as_words(jnp.asarray(leaves[i], self.types[i].dtype)) for i in self.starts]
         words = [
             jnp.pad(own, (0, gap)) if gap else own
@@ -43,9 +43,12 @@ class Packing:
     def unpack(self, packed: Packed) -> Any:
         """The tree. If packed trees have been stacked, so are its arrays."""
         others = iter(packed.others)
-        return self.structure.unflatten(
-            from_words(packed.words, self.starts[i], kind) if i in self.starts else next(others)
-            for i, kind in enumerate(self.types)
+        return jax.tree.unflatten(
+            self.structure,
+            [
+                from_words(packed.words, self.starts[i], kind) if i in self.starts else next(others)
+                for i, kind in enumerate(self.types)
+            ],
         )
 
 

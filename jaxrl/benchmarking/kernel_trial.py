@@ -97,7 +97,7 @@ class _JobTrial:
         return _judge(update_fault, self._xla, self._updates[kernel, blocks])
 
     def _learning_fault(self) -> str | None:
-        return self._returns and _judge(learning_fault, self._xla_returns, self._returns)
+        return _judge(learning_fault, self._xla_returns, self._returns) if self._returns else None
 
 
 def _judge(fault: Callable[[Any, Any], str | None], xla: Future[Any], fused: Future[Any]) -> str | None:
@@ -120,8 +120,8 @@ def update_fault(xla: Update, fused: Update) -> str | None:
 
 
 def relative_error(given: np.ndarray, expected: np.ndarray) -> float:
-    difference, size = (np.linalg.norm(np.float64(x).ravel()) for x in (given - expected, expected))
-    return float(difference / max(size, 1e-30))
+    difference, size = (float(np.linalg.norm(x.astype(float).ravel())) for x in (given - expected, expected))
+    return difference / max(size, 1e-30)
 
 
 def learning_fault(xla: np.ndarray, fused: np.ndarray) -> str | None:

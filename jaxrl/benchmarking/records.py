@@ -74,7 +74,7 @@ def draw_scaling(table: pd.DataFrame, axes: Sequence[str], path: files.PathLike)
     first, *others = axes
     values = table[first]
     is_scale = pd.api.types.is_numeric_dtype(values) and values.dtype != bool and (values > 0).all()
-    ax = (figure := Plot(figsize=(6.4, 3.8), layout="constrained")).add_subplot()
+    ax = (figure := Plot(figsize=(8, 3.8), layout="constrained")).add_subplot()
     for (backend, *rest), rows in table.groupby(["backend", *others], sort=False, dropna=False):
         rows = rows.sort_values(first) if is_scale else rows
         label = ", ".join([backend, *(f"{name}={value}" for name, value in zip(others, rest, strict=True))])
@@ -90,7 +90,9 @@ def draw_scaling(table: pd.DataFrame, axes: Sequence[str], path: files.PathLike)
     ax.set_ylabel("environment steps per second")
     facts = table.attrs
     ax.set_title(f"{facts['algorithm']} on {facts['env']}, {facts['hardware']['device']}", **AS_TEXT)
-    for text in ax.legend(frameon=False, fontsize="small").get_texts():
+    for text in ax.legend(
+        frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1)
+    ).get_texts():
         text.set(**AS_TEXT)
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(alpha=0.25)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-import jax
+import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import kernels
@@ -97,7 +97,7 @@ def _environment_alone(algo: Algorithm) -> Algorithm:
         uniform = dataclasses.replace(algo.policy(state), network=network, params={})
         with backend.active():
             after, raw, _ = run_envs(
-                algo.env, state.collector._replace(noise_memory=None), uniform, steps, 1.0
+                algo.env, state.collector._replace(noise_memory=None), uniform, steps, jnp.ones(())
             )
         after = after._replace(steps=after.steps.add(count), noise_memory=state.collector.noise_memory)
         return state._replace(collector=after), {"observation": _mean(raw.observation)}
@@ -106,4 +106,4 @@ def _environment_alone(algo: Algorithm) -> Algorithm:
 
 
 def _mean(observations: Array) -> Array:
-    return observations.mean(dtype=jax.numpy.float32)
+    return observations.mean(dtype=jnp.float32)

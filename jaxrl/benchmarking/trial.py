@@ -34,8 +34,9 @@ class Outcome(NamedTuple):
 
 
 def run_trial(seconds: float, *, progress: bool = True) -> Outcome:
-    """What `seconds` leave no time for is skipped. Only other processes use the device, as a TPU allows one."""
-    began, notes = time.monotonic(), []
+    """What does not fit in `seconds` is skipped. This process leaves the device to its children."""
+    began = time.monotonic()
+    notes: list[str] = []
     machine, obstacle = isolated(_inspect)
     findings = [] if obstacle else _try_kernels(began + seconds * _KERNELS_SHARE_OF_THE_TIME, progress, notes)
     notes += [f"No kernel was tried: {obstacle}."] if obstacle else []

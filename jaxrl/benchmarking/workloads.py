@@ -26,7 +26,7 @@ class Workload(NamedTuple):
     seeds: Sizes = (1, 1)
 
     def build(self, **options: Any) -> "jaxrl.Algorithm":
-        return getattr(jaxrl, self.algorithm)(self.env, preset=False, **self.settings | options)
+        return getattr(jaxrl, self.algorithm)(self.env, **{"preset": False} | self.settings | options)
 
 
 def ppo(

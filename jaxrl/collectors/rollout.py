@@ -113,15 +113,16 @@ def run_envs(
     envs, rows = fused or jax.lax.scan(ops.with_fast_products(jax.vmap(step)), envs, draws)
     if sharded:
         envs, rows = shards.gather(envs), shards.gather(rows, axis=1)
-    env_state, observation, tally, noise_memory, memory = envs
-    return state._replace(
+    (env_state, observation, tally, noise_memory, memory), (raw, totals) = envs, rows
+    state = state._replace(
         key=key,
         env_state=env_state,
         observation=observation,
         tally=tally,
         store=memory if policy.recurrent else state.store,
         noise_memory=noise_memory if state.noise_memory else None,
-    ), *rows
+    )
+    return state, raw, totals
 
 
 def record_rollout(state: CollectorState, raw: Rollout, totals: Tally) -> tuple[CollectorState, Metrics]:

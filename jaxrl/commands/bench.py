@@ -68,9 +68,8 @@ def _try_machine(own: argparse.Namespace) -> None:
     records.check_paths(own.out)
     table, notes, passed = trial.run_trial(seconds, progress=not own.quiet)
     facts = table.attrs
-    print(
-        f"{facts['hardware']['device']}, {facts['hardware']['cpu_cores']} CPU cores, JAX {facts['versions']['jax']}"
-    )
+    found = facts["hardware"]
+    print(f"{found['device']}, {found['cpu_cores']} CPU cores, JAX {facts['versions']['jax']}")
     for part in pd.DataFrame(facts["kernels"]), table:
         if len(part):
             print(records.as_text(part))

@@ -1,8 +1,8 @@
 """The one place that calls an environment."""
 
 import functools
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,9 @@ from jaxrl.ops.across import any_at_all
 
 # Resets with at most this many numbers are drawn for a whole rollout at once.
 _CHEAP_RESET_SIZE = 64
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Step(NamedTuple):
@@ -34,6 +37,17 @@ class Chance(NamedTuple):
     key: Array
     restart: Any
     """The next episode's observation and state or, where those are large, the key for them."""
+
+
+def _in_full_precision(method: Callable[P, T]) -> Callable[P, T]:
+    """An accelerator rounds the operands of products by default, which networks bear and physics does not."""
+
+    @functools.wraps(method)
+    def precise(*args: P.args, **kwargs: P.kwargs) -> T:
+        with jax.default_matmul_precision("highest"):
+            return method(*args, **kwargs)
+
+    return precise
 
 
 class Env:
@@ -72,6 +86,7 @@ class Env:
     def bounds(self, params: Any = None) -> Bounds | None:
         return bounds_of(self.source.action_space(self.params if params is None else params))
 
+    @_in_full_precision
     def reset(self, key: Array, params: Any) -> tuple[Array, Any]:
         """The first encoded observation and state of a new episode."""
         observation, state = self.driver.reset(key, params)
@@ -87,6 +102,7 @@ class Env:
             reset = jax.vmap(reset)
         return Chance(step_keys, reset(reset_keys))
 
+    @_in_full_precision
     def step(self, chance: Chance, state: Any, action: Array, params: Any, bounds: Bounds | None) -> Step:
         """Take an action on the network's scale, and restart if the episode ends."""
         action = self.action_space.decode(action, bounds)

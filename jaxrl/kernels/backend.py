@@ -14,7 +14,6 @@ from jaxrl import hardware
 from jaxrl.errors import ConfigError, unknown_name
 from jaxrl.kernels import verdicts
 from jaxrl.kernels.code import Untranslatable
-from jaxrl.kernels.compiler import OLDEST_CAPABILITY
 from jaxrl.kernels.forms import FORMS, Choice
 from jaxrl.kernels.launch import obstacle
 
@@ -38,7 +37,7 @@ class Backend:
         self.choice = _choice(verdict or (), proven_only=name == "auto")
         if name == "auto" and verdict is None:
             reason = reason or _UNTRIED
-            if (hardware.current().capability or 0) >= OLDEST_CAPABILITY:
+            if (hardware.current().capability or 0) >= hardware.AMPERE:
                 _say_once(
                     f"jaxrl is using XLA alone, as {reason}. `jaxrl bench` turns on its faster kernels."
                 )
@@ -66,7 +65,7 @@ class Backend:
         return result
 
     def report_the_rest(self, update: Jaxpr) -> None:
-        """Report the products that a traced update leaves outside the kernels, if nothing explains them yet."""
+        """Report any products that a traced update leaves outside the kernels, if nothing explains them."""
         update = dce_jaxpr(update, [True] * len(update.outvars))[0]
         if set(self.report.values()) <= {FUSED} and _has_products(update):
             self.report["rest"] = "xla: some matrix products, such as a natural gradient's, have no kernel"

@@ -11,7 +11,6 @@ import platformdirs
 
 from jaxrl.kernels.code import Untranslatable
 
-OLDEST_CAPABILITY = 80
 # Bytes for one program. Other cards from Ampere on have the least.
 _SHARED_MEMORY = {80: 166_912, 87: 166_912, 90: 232_448, 100: 232_448, 103: 232_448}
 _LEAST_SHARED_MEMORY = 101_376

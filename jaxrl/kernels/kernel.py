@@ -160,7 +160,7 @@ def memories_in(words: Memory, packing: Packing) -> Any:
             return filled(Missing(f"kernels have no {kind.dtype} weights"), kind.shape)
         return words.part(packing.starts[index], kind.shape).holding(kind.dtype)
 
-    return packing.structure.unflatten(itertools.starmap(memory, enumerate(packing.types)))
+    return jax.tree.unflatten(packing.structure, itertools.starmap(memory, enumerate(packing.types)))
 
 
 def is_resident(tree: Any) -> bool:

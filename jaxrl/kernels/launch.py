@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import hardware
-from jaxrl.kernels.compiler import ALIGNMENT, OLDEST_CAPABILITY, Source, compile_for, load
+from jaxrl.kernels.compiler import ALIGNMENT, Source, compile_for, load
 
 
 def is_interpreted() -> bool:
@@ -25,7 +25,7 @@ def obstacle() -> str | None:
     device = hardware.current()
     if device.capability is None and not is_interpreted():
         return f"the kernels need an NVIDIA GPU, and JAX is using a {device.platform.upper()}"
-    if device.capability is not None and device.capability < OLDEST_CAPABILITY:
+    if device.capability is not None and device.capability < hardware.AMPERE:
         return f"the kernels need an NVIDIA GPU from Ampere on, and a {device.kind} is older"
     if not importlib.util.find_spec("triton"):
         return 'Triton is not installed. In a clone of jaxrl, run: pip install ".[fused]"'
@@ -34,7 +34,7 @@ def obstacle() -> str | None:
 
 def launch(source: Source, inputs: Sequence[Array]) -> list[Array]:
     """The kernel's outputs. Under `vmap`, however nested, it is still one launch."""
-    dtypes = [array.dtype.name for array in (*inputs, *source.outputs)]
+    dtypes = [array.dtype.name for array in inputs] + [kind.dtype.name for kind in source.outputs]
     compiled = (
         None if is_interpreted() else compile_for(cast(int, hardware.current().capability), source, dtypes)
     )

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl import hardware
 from jaxrl.envs.spaces import Nested
 from jaxrl.networks.initializers import orthogonal
 
@@ -18,7 +19,15 @@ _PRODUCTS: dict[str, Any] = {"default": None, "bfloat16": jax.lax.DotAlgorithmPr
 
 
 def dense(size: int, gain: float = math.sqrt(2), precision: Precision = "default") -> nn.Dense:
+    if precision == "bfloat16" and not hardware.current().has_bfloat16:
+        return nn.Dense(size, kernel_init=orthogonal(gain), dot_general=_product_of_rounded)
     return nn.Dense(size, kernel_init=orthogonal(gain), precision=_PRODUCTS[precision])
+
+
+def _product_of_rounded(left: Array, right: Array, *args: Any, **options: Any) -> Array:
+    """The values of a bfloat16 product, without its speed."""
+    left, right = (jax.lax.reduce_precision(x, exponent_bits=8, mantissa_bits=7) for x in (left, right))
+    return jax.lax.dot_general(left, right, *args, **options)
 
 
 class MLP(nn.Module):

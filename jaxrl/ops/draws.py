@@ -23,7 +23,9 @@ def draw_ahead(step: Callable[[T], T], carry: T, times: int, most_numbers: int) 
     If that would keep over `most_numbers`, each turn draws its own.
     """
     leaves, structure = jax.tree.flatten(carry)
-    traced = jax.make_jaxpr(lambda *leaves: jax.tree.leaves(step(structure.unflatten(leaves))))(*leaves)
+    traced = jax.make_jaxpr(lambda *leaves: jax.tree.leaves(step(jax.tree.unflatten(structure, leaves))))(
+        *leaves
+    )
     jaxpr = dce_jaxpr(traced.jaxpr, [True] * len(leaves), instantiate=True)[0]
     traced = traced.replace(jaxpr=jaxpr)
     changed = [i for i, variable in enumerate(jaxpr.invars) if jaxpr.outvars[i] is not variable]
@@ -52,14 +54,14 @@ def draw_ahead(step: Callable[[T], T], carry: T, times: int, most_numbers: int) 
     def step_with_numbers(carry: T, turn: Array) -> T:
         own = [jax.lax.dynamic_index_in_dim(x, turn, 0, False, allow_negative_indices=False) for x in numbers]
         rest = _part(traced, invars=[*jaxpr.invars, *drawn], eqns=others)
-        return structure.unflatten(rest([*jax.tree.leaves(carry), *own]))
+        return jax.tree.unflatten(structure, rest([*jax.tree.leaves(carry), *own]))
 
     return step_with_numbers
 
 
 def _foreseeable(jaxpr: Jaxpr, changed: list[int]) -> list[int]:
     """The integers of the carry, such as keys and counts, that depend only on each other and on constants."""
-    own = [i for i in changed if jnp.issubdtype(jaxpr.invars[i].aval.dtype, jnp.integer)]
+    own = [i for i in changed if jnp.issubdtype(cast(Any, jaxpr.invars[i].aval).dtype, jnp.integer)]
     while True:
         unknown = _downstream(jaxpr, [jaxpr.invars[i] for i in changed if i not in own])
         if (fewer := [i for i in own if unknown.isdisjoint(_variables([jaxpr.outvars[i]]))]) == own:

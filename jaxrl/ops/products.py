@@ -48,7 +48,8 @@ def _rewrite(equation: JaxprEqn) -> JaxprEqn:
 
 
 def _faster_product(equation: JaxprEqn) -> Callable[[Array, Array], Array] | None:
-    if equation.params["precision"] is not None:
+    # Short of a named algorithm, a CPU's products are always in full precision.
+    if isinstance(equation.params["precision"], jax.lax.DotAlgorithmPreset | jax.lax.DotAlgorithm):
         return None
     a, b, result = (cast(Any, variable.aval) for variable in (*equation.invars, *equation.outvars))
     contracted, batched = equation.params["dimension_numbers"]

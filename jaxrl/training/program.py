@@ -100,12 +100,12 @@ class Blueprint:
             options.pop("xla_cpu_scheduler_type", None)
         # XLA compiles the largest function while Python traces the others.
         advance, start, evaluate = (
-            _COMPILER.submit(lowered.compile, options) for lowered in self.lower(layout, eval_episodes)
+            _COMPILER.submit(traced.lower().compile, options) for traced in self.trace(layout, eval_episodes)
         )
         return Program(advance, start, evaluate, layout.mesh.size)
 
-    def lower(self, layout: Layout, eval_episodes: int) -> Iterator[jax.stages.Lowered]:
-        """The functions of a `Program`, each lowered when it is asked for."""
+    def trace(self, layout: Layout, eval_episodes: int) -> Iterator[jax.stages.Traced]:
+        """The functions of a `Program`, each traced when it is asked for."""
 
         def batch(tree: Any) -> Any:
             return jax.tree.map(
@@ -131,17 +131,17 @@ class Blueprint:
         carry, inputs = batch(self.carry), batch(self._inputs)
         limit = ops.Counter(scalar(jnp.uint32), scalar(jnp.uint32))
 
-        def lower(function: Any, arguments: Any, specs: Any = own, donated: Any = ()) -> Any:
+        def trace(function: Any, arguments: Any, specs: Any = own, donated: Any = ()) -> Any:
             if layout.mesh.size > 1:
                 # The inner jit keeps constants inside. As operands of the map, they can crash XLA 0.11.
                 function = jax.shard_map(
                     jax.jit(function), mesh=layout.mesh, in_specs=specs, out_specs=own, check_vma=False
                 )
-            return jax.jit(function, out_shardings=layout.sharding, donate_argnums=donated).lower(*arguments)
+            return jax.jit(function, out_shardings=layout.sharding, donate_argnums=donated).trace(*arguments)
 
-        yield lower(advance, (carry, limit, scalar(jnp.float32)), (own, shared, shared), donated=0)
-        yield lower(start, inputs)
-        yield lower(evaluate, (carry.state, inputs[0]))
+        yield trace(advance, (carry, limit, scalar(jnp.float32)), (own, shared, shared), donated=0)
+        yield trace(start, inputs)
+        yield trace(evaluate, (carry.state, inputs[0]))
 
     def _init_member(self, seed: Array, traced: dict[str, Array]) -> State:
         return self.algo.init(jax.random.key(seed), **as_arguments(traced))

@@ -59,7 +59,8 @@ def _product(equation: JaxprEqn, left: Any, right: Any) -> Rewritten:
         return None
     contracted, batched = equation.params["dimension_numbers"]
     kept, summed = [*range(result.ndim)], [*range(result.ndim, result.ndim + len(contracted[0]))]
-    counter, labels, sizes = itertools.count(len(batched[0])), [], {}
+    counter, labels = itertools.count(len(batched[0])), []
+    sizes: dict[int, int] = {}
     for kind, *axes in zip((left, right), batched, contracted, strict=True):
         shared = dict(zip(axes[0], kept, strict=False)) | dict(zip(axes[1], summed, strict=True))
         labels.append([shared[axis] if axis in shared else next(counter) for axis in range(kind.ndim)])

@@ -3,7 +3,7 @@
 import collections
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -64,7 +64,7 @@ def _scan(equation: JaxprEqn, *types: Any) -> Callable[..., Any]:
     return write_out if length == 1 or (length == 2 and turns) else run
 
 
-def _while(equation: JaxprEqn, *types: Any) -> Callable[..., Any]:
+def _while(equation: JaxprEqn, *types: Any) -> Callable[..., Any] | None:
     test, body, tested, shared = (
         equation.params[name] for name in ("cond_jaxpr", "body_jaxpr", "cond_nconsts", "body_nconsts")
     )
@@ -102,7 +102,7 @@ def _is_packed(body: Jaxpr, carry: slice) -> list[bool]:
         if not isinstance(x, Literal)
     }
     return [
-        old.aval.size <= _SMALL and old not in whole and old is not new
+        cast(Any, old.aval).size <= _SMALL and old not in whole and old is not new
         for old, new in zip(body.invars[carry], body.outvars, strict=False)
     ]
 

@@ -21,7 +21,8 @@ _NESTING = ("jit", "closed_call", "scan", "while", "cond")
 _SMALL_SUM = 2**19
 # Sums over last axes of different sizes are padded to one length.
 _SHORT_SUM = 2**12
-_MOST_SUMS = 12
+# Each sum that keeps an axis can take 8 kB of a kernel's 48 kB of shared memory, and XLA does not check.
+_MOST_SUMS, _MOST_TOTALS = 5, 12
 
 
 def with_fewer_launches(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -102,8 +103,9 @@ def _join_sums(equations: list[JaxprEqn]) -> list[JaxprEqn]:
                 continue
             needed.update(x for x in equation.invars if not isinstance(x, Literal))
         for alike in sums.values():
-            for first in range(0, len(alike), _MOST_SUMS):
-                group = alike[first : first + _MOST_SUMS]
+            most = _MOST_SUMS if cast(Any, alike[0].outvars[0].aval).size > 1 else _MOST_TOTALS
+            for first in range(0, len(alike), most):
+                group = alike[first : first + most]
                 inputs, outputs = [x.invars[0] for x in group], [x.outvars[0] for x in group]
                 joined = functools.partial(_sum_each, axes=group[0].params["axes"])
                 backwards += _expand(joined, group[0], inputs, outputs)[::-1] if group[1:] else group
