@@ -22,7 +22,8 @@ _SMALL_SUM = 2**19
 # Sums over last axes of different sizes are padded to one length.
 _SHORT_SUM = 2**12
 # Each sum that keeps an axis can take 8 kB of a kernel's 48 kB of shared memory, and XLA does not check.
-_MOST_SUMS, _MOST_TOTALS = 5, 12
+_MOST_UNSTACKED = 5
+_MOST_JOINED = 12
 
 
 def with_fewer_launches(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -103,9 +104,8 @@ def _join_sums(equations: list[JaxprEqn]) -> list[JaxprEqn]:
                 continue
             needed.update(x for x in equation.invars if not isinstance(x, Literal))
         for alike in sums.values():
-            most = _MOST_SUMS if cast(Any, alike[0].outvars[0].aval).size > 1 else _MOST_TOTALS
-            for first in range(0, len(alike), most):
-                group = alike[first : first + most]
+            for first in range(0, len(alike), _MOST_JOINED):
+                group = alike[first : first + _MOST_JOINED]
                 inputs, outputs = [x.invars[0] for x in group], [x.outvars[0] for x in group]
                 joined = functools.partial(_sum_each, axes=group[0].params["axes"])
                 backwards += _expand(joined, group[0], inputs, outputs)[::-1] if group[1:] else group
@@ -133,5 +133,7 @@ def _sum_each(*arrays: Array, axes: Sequence[int]) -> Any:
         longest = max(row.shape[-1] for row in rows)
         arrays = tuple(jnp.pad(row, [(0, 0)] * len(kept) + [(0, longest - row.shape[-1])]) for row in rows)
         axes = (len(kept),)
+    if len(arrays) > _MOST_UNSTACKED and len(axes) < arrays[0].ndim:
+        return jnp.unstack(jnp.stack(arrays).sum([axis + 1 for axis in axes]))
     zeros = (np.zeros((), arrays[0].dtype),) * len(arrays)
     return jax.lax.reduce(arrays, zeros, lambda a, b: tuple(map(jax.lax.add, a, b)), axes)
