@@ -6,6 +6,10 @@ import numpy as np
 from flax import struct
 from gymnax.environments import environment, spaces
 
+from jaxrl.hardware import Hardware
+
+GPU = Hardware("gpu", "A card for tests", 90)
+
 
 @struct.dataclass
 class ClockState:
