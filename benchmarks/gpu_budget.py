@@ -148,9 +148,10 @@ def main() -> None:
             if not name.startswith(tuple(flags.workloads)):
                 continue
             print(name, flush=True)
+            algo = work.build(backend="fused" if flags.fused else "xla")
             with offline.triton_kernels() as kernels:
-                algo = work.build(backend="fused" if flags.fused else "xla")
-            show("jaxrl", ours := count_ours(algo, work.seeds[1]), flags.top, estimated=not flags.fused)
+                ours = count_ours(algo, work.seeds[1])
+            show("jaxrl", ours, flags.top, estimated=not flags.fused)
             show_kernels(kernels)
             if work.rejax_settings and not flags.alone and importlib.util.find_spec("rejax"):
                 show("Rejax", theirs := count_rejax(work, algo.steps_per_update), flags.top)

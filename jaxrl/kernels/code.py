@@ -152,11 +152,13 @@ class Code:
         return Node(variable.template, depth=self.depth, per_row=variable.per_row)
 
     @contextlib.contextmanager
-    def block(self, header: str) -> Iterator[None]:
+    def block(self, *headers: str) -> Iterator[None]:
         self._blocks.append(_Block([], {}))
         yield
-        body = textwrap.indent("\n".join(self._blocks.pop().lines) or "pass", "    ")
-        self._blocks[-1].lines.append(f"{header}:\n{body}")
+        text = "\n".join(self._blocks.pop().lines) or "pass"
+        for header in reversed(headers):
+            text = f"{header}:\n{textwrap.indent(text, '    ')}"
+        self._blocks[-1].lines.append(text)
 
     @contextlib.contextmanager
     def repeat(self, count: int) -> Iterator[Node]:

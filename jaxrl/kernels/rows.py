@@ -77,7 +77,8 @@ def play_rows(
         loop = _Loop("rollout", blocks, traced, carry, length, zeroed=True)
         kernel, own = loop.kernel, _at(jax.tree.map(loop.kernel.input, fixed), loop.row)
         time, running = kernel.variable(constant(0, np.int32)), kernel.variable(constant(length > 0, bool))
-        with kernel.block(f"while {running.template}"):
+        # Straight inside a `while`, Triton holds the carry in several layouts, which overflows the registers.
+        with kernel.block(f"while {running.template}", "for _ in range(8)", f"if {running.template}"):
             alive = is_alive(loop.advance(time, own, filled(time))).item()
             goes_on = Node(
                 f"({{}} + 1 < {length}) & (tl.sum({{}}.to(tl.int32), 0) > 0)", time, alive, per_row=False

@@ -96,7 +96,7 @@ def test_mistakes_are_refused_before_anything_compiles(arguments, message, monke
 def test_the_sides_of_a_race_take_the_same_steps(monkeypatch):
     taken, real = [], jaxrl.train
     monkeypatch.setattr(jaxrl, "train", lambda *a, **k: taken.append(real(*a, **k).env_steps.tolist()), False)
-    work = workloads.ppo("CartPole-v1", 2, 4, 1, (6, 6), hidden=(4,), epochs=1)
+    work = workloads.ppo("CartPole-v1", 2, 4, 1, (6, 6), hidden=(4,), epochs=2)
     rows = race.race(work, ["scan", "xla"], rounds=2, fraction=0.5)
     assert [row["side"] for row in rows] == ["scan", "xla"] and rows[0]["ratio"] == 1
     assert taken == [[24]] * 3

@@ -19,7 +19,7 @@ SMALL = {"preset": False, "num_envs": 3, "num_steps": 4, "hidden_sizes": (20,)}
 MIXED = (
     Finding("rollout", None, 2.0, Blocks(16, 1)),
     Finding("values", None, 0.9, Blocks(64, 4)),
-    Finding("descent", "it crashed"),
+    Finding("gradient", "it crashed"),
     Finding("returns"),
 )
 
@@ -50,9 +50,11 @@ def test_auto_takes_only_what_is_right_and_faster(caplog):
     assert not caplog.messages
 
 
-def test_fused_refuses_a_kernel_that_was_found_wrong():
+def test_fused_goes_round_a_kernel_that_was_found_wrong_or_refuses():
     verdicts.store(MIXED)
-    with pytest.raises(jaxrl.ConfigError, match=r"the descent kernel failed .*it crashed"):
+    assert jaxrl.a2c("CartPole-v1", backend="fused", **SMALL).backend.report["gradient"] == "fused"
+    verdicts.store((*MIXED, Finding("descent", "it hung")))
+    with pytest.raises(jaxrl.ConfigError, match=r"the gradient kernel failed .*it crashed"):
         jaxrl.a2c("CartPole-v1", backend="fused", **SMALL)
 
 

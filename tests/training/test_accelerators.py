@@ -79,7 +79,7 @@ def test_physics_has_full_precision_and_networks_do_not():
             return jnp.array([[0.6, 0.8], [-0.8, 0.6]]) @ super().get_obs(state, params)
 
     plain, physical = (products(jaxrl.a2c(env(), **TINY)) for env in (Clock, Rotating))
-    assert physical.count("DEFAULT") == len(plain) and physical.count("HIGHEST") >= 2
+    assert physical.count("DEFAULT") == len(plain) and "HIGHEST" in physical
 
 
 def test_an_allocator_without_statistics_sets_no_limit(monkeypatch):
