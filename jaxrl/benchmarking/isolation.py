@@ -10,6 +10,8 @@ from typing import Any
 
 import filelock
 
+_SECONDS_TO_EXIT = 5
+
 
 class Crashed(Exception):
     """The function raised, or its process died."""
@@ -32,6 +34,8 @@ def isolated(function: Callable[..., Any], *args: Any, deadline: float = float("
         if not answers.poll(None if deadline == float("inf") else max(deadline - time.monotonic(), 0)):
             raise OutOfTime
         error, result = answers.recv()
+        # A process that ends by itself cleans up after itself.
+        process.join(_SECONDS_TO_EXIT)
     except EOFError:
         process.join()
         raise Crashed(f"it hung, or its process died (exit code {process.exitcode})") from None
