@@ -56,8 +56,9 @@ def benchmark(
                 "compile_seconds": build_seconds + watch.compile_seconds,
                 "peak_bytes": watch.population.peak_bytes,
             }
+            reached = watch.population.snapshot(final=True)[0].state
             del watch
-            shares = timing.shares(built, count, devices, speed["steps_per_second"], seconds)
+            shares = timing.shares(built, reached, devices, speed["steps_per_second"], seconds)
             name = built.backend.name if built.backend.uses_kernels else "xla"
             rows.append({"backend": name, **swept, "seeds": count, **speed, **costs, **shares})
     table = pd.DataFrame(rows)

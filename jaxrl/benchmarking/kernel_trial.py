@@ -27,8 +27,9 @@ JOBS = (
         16,
     ),
 )
-# Of an array's change in one update. TF32 rounds differently on the two sides, but a fault is of order 1.
-TOLERANCE = 0.1
+# Of an array's change in one update. Clipping amplifies rounding: bfloat16's, which is 8 times TF32's,
+# moves these jobs by up to 0.16. A fault is of order 1.
+TOLERANCE = 0.2
 SIGNIFICANCE = 0.001
 
 

@@ -34,12 +34,14 @@ class Stopwatch:
         self.population.finish_compiling()
         self.compile_seconds = time.perf_counter() - began
         self.population.wait_for_compiler()
-        self._limit = algo.initial_steps
+        self._limit = 0
 
-    def rates(self, seconds: float) -> list[float]:
+    def rates(self, seconds: float, start: State | None = None) -> list[float]:
         """Environment steps per second, of all seeds together, in rounds that take about `seconds` in all."""
         self.population.start()
-        self._limit = self.population.job.algo.initial_steps
+        if start is not None:
+            self.population.start([self.population.snapshot(final=True)[0]._replace(state=start)])
+        self._limit = int(self.population.env_steps().max())
         stride, each = self.population.shortest_chunk, seconds / ROUNDS
         self._run(stride)
         while (taken := self._run(stride)[1]) < each / 4:
@@ -67,11 +69,17 @@ def summary(rates: Sequence[float]) -> dict[str, float]:
     return {"steps_per_second": median, "spread": (max(rates) - min(rates)) / median}
 
 
-def shares(algo: Algorithm, seeds: int, devices: int | None, rate: float, seconds: float) -> dict[str, float]:
-    """How the time of updates that run at `rate` divides, from timing them with parts left out."""
+def shares(
+    algo: Algorithm, reached: State, devices: int | None, rate: float, seconds: float
+) -> dict[str, float]:
+    """How the time of updates that run at `rate` divides, from timing them with parts left out.
+
+    They go on from the states that those `reached`, as the policy decides how long whole episodes are.
+    """
 
     def share(part: Algorithm) -> float:
-        return rate / statistics.median(Stopwatch(part, seeds, devices).rates(seconds / 2))
+        watch = Stopwatch(part, len(reached.env_steps.low), devices)
+        return rate / statistics.median(watch.rates(seconds / 2, reached))
 
     collecting = min(share(_without_learning(algo)), 1.0)
     environment = min(share(_environment_alone(algo)), collecting)
