@@ -17,12 +17,12 @@ from benchmarks import gpu_budget, offline
 from jaxrl import hardware
 from jaxrl.hardware import Hardware
 
-# The most launches and megabytes in one update.
+# The most launches and megabytes in one update, with JAX 0.10 or 0.11.
 BUDGETS = {
     ("cartpole-1024", "xla"): (700, 16_000),
     ("cartpole-1024", "fused"): (28, 2_200),
     ("ppo-single", "xla"): (1_200, 100),
-    ("sac-single", "xla"): (60, 76),
+    ("sac-single", "xla"): (65, 80),
     ("dqn-single", "xla"): (40, 2.5),
     ("ppo-single", "fused"): (25, 2.5),
     ("ppo-population", "fused"): (25, 2_600),
