@@ -32,7 +32,7 @@ from jaxrl.benchmarking import peer, workloads
 from jaxrl.benchmarking.workloads import Workload
 from jaxrl.training.job import RunSettings, plan
 from jaxrl.training.layout import MEMBERS, Layout
-from jaxrl.training.population import blueprint_of
+from jaxrl.training.population import blueprint_of, evaluation_of
 
 _BATCH = {"num_envs": 16, "num_steps": 128}
 WORKLOADS = workloads.WORKLOADS | {
@@ -90,9 +90,10 @@ def count(lower: Callable[[], tuple[Any, int]], options: dict[str, Any]) -> Coun
 
 def programs(algo: Algorithm, seeds: int, device: Any) -> tuple[Iterator[jax.stages.Traced], int]:
     """What `train` compiles for one `device`, the updates first, and how many are in a block."""
-    traced = blueprint_of(plan(algo, RunSettings().replace(steps=10**9), None).cohorts[0])
+    job = plan(algo, RunSettings().replace(steps=10**9), None)
+    traced = blueprint_of(job.cohorts[0])
     layout = Layout(Mesh([device], (MEMBERS,)), groups=1, size=seeds)
-    return traced.trace(layout, RunSettings.eval_episodes), traced.block_length(seeds)
+    return traced.trace(layout, evaluation_of(job)), traced.block_length(seeds)
 
 
 def count_ours(algo: Algorithm, seeds: int) -> Count:

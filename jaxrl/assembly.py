@@ -11,9 +11,10 @@ from jax import Array
 from jax.extend.core import jaxpr_as_fun
 
 from jaxrl import kernels, ops
-from jaxrl.collectors.base import Collector, CollectorState, Metrics
+from jaxrl.collectors.base import Collector, CollectorState, Metrics, bounds_for, unused_transforms
 from jaxrl.envs.adapter import Env
-from jaxrl.envs.make import make_env, replace_params
+from jaxrl.envs.make import make_env
+from jaxrl.envs.parameters import replace_params
 from jaxrl.errors import ConfigError
 from jaxrl.learners.base import Learner, LearnerState
 from jaxrl.networks.policy import Policy
@@ -103,25 +104,29 @@ class Recipe:
         *,
         env_params: Any = None,
         env_kwargs: Mapping[str, Any] | None = None,
-        preset: bool = True,
+        preset: bool | Mapping[str, Any] = True,
         backend: str = "auto",
         **options: Any,
     ) -> Algorithm:
-        """Resolve the settings (defaults, then the preset, then `options`) and build."""
+        """Resolve the settings (defaults, then the preset, then `options`) and build.
+
+        A table as the `preset` takes the place of the environment's own.
+        """
         chosen = kernels.Backend(backend)
-        preset = Rule("preset", bool).parse(preset)
+        preset = preset if isinstance(preset, Mapping) else Rule("preset", bool).parse(preset)
         for name in options.keys() & {"steps", "seeds", "seed", "sweep", "out"}:
             raise ConfigError(f"{name} is an argument of jaxrl.train, not a setting of the algorithm.")
         adapted = make_env(env, env_params, env_kwargs)
         given = {name: value for name, value in options.items() if name not in PARTS}
         parts = {name: options[name] for name in PARTS if options.get(name) is not None}
-        tuned = self._preset(adapted.name, given) if preset else {}
+        tuned = dict(preset) if isinstance(preset, Mapping) else {}
+        tuned |= self._preset(adapted.name, given) if preset is True and adapted.is_stock else {}
         default_steps = tuned.pop("steps", DEFAULT_STEPS)
         defaults = self.adapt(adapted, parts) if self.adapt else {}
         settings = self.settings_class().replace(**{**defaults, **tuned, **given})
         settings.check()
         collector, learner = self.build(adapted, settings, **parts)
-        unused = {**collector.unused, **learner.unused}
+        unused = {**unused_transforms(adapted, settings), **collector.unused, **learner.unused}
         refuse_unused(given, unused)
 
         def rebuild(**changes: Any) -> Algorithm:
@@ -142,7 +147,7 @@ class Recipe:
             env=adapted,
             declared=settings,
             unused=unused,
-            preset=preset,
+            preset=preset is True,
             backend=chosen,
             recipe=self,
             default_steps=default_steps,
@@ -194,7 +199,8 @@ def _with_kernels(init: Any, update: Any, backend: kernels.Backend) -> Any:
 def _join(env: Env, collector: Collector, learner: Learner) -> tuple[Any, Any, Any]:
     def make_policy(state: LearnerState, normalizer: Any, bounds: Any) -> Policy:
         spaces = env.observation_space, env.action_space
-        return Policy(learner.policy_params(state), normalizer, bounds, learner.network, *spaces)
+        clip = getattr(state.settings, "observation_clip", None)
+        return Policy(learner.policy_params(state), normalizer, bounds, learner.network, *spaces, clip)
 
     def joined(collecting: CollectorState, learning: LearnerState) -> State:
         # Schedules follow the collector's count. A buffer that appears twice cannot be donated.
@@ -203,9 +209,10 @@ def _join(env: Env, collector: Collector, learner: Learner) -> tuple[Any, Any, A
     def init(key: Array, *, env_params: Mapping[str, Any] = {}, **traced: Any) -> State:
         refuse_unused(traced, collector.unused)
         params = replace_params(env.params, env_params)
+        env.refuse_unread(env_params if isinstance(env_params, Mapping) else ())
         collector_key, learner_key = jax.random.split(key)
         learning = learner.init(learner_key, **traced)
-        untrained = make_policy(learning, None, env.bounds(params))
+        untrained = make_policy(learning, None, bounds_for(env, params, learning.settings))
         return joined(collector.init(collector_key, params, untrained, learning.settings), learning)
 
     def policy(state: State) -> Policy:

@@ -3,6 +3,7 @@
 import argparse
 import gc
 import importlib
+import re
 import sys
 from collections.abc import Sequence
 
@@ -39,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         f"jaxrl {command}", description=_COMMANDS[command], allow_abbrev=False
     )
     try:
-        importlib.import_module(f"jaxrl.commands.{command}").main(own_parser, arguments[1:])
+        importlib.import_module(f"jaxrl.commands.{command}").main(own_parser, _with_signs(arguments[1:]))
     except ConfigError as error:
         return _fail(error, 2)
     except (NonFiniteError, OSError) as error:
@@ -55,6 +56,16 @@ def run() -> None:
     # Otherwise Python scans every object of JAX's for cycles on its way out, which takes most of a second.
     gc.freeze()
     sys.exit(code)
+
+
+def _with_signs(arguments: list[str]) -> list[str]:
+    """`--flag -1e-1` as `--flag=-1e-1`, since argparse would take that number for a flag."""
+    joined: list[str] = []
+    for word in arguments:
+        if re.match(r"-\.?\d", word) and joined and re.fullmatch(r"--[\w-]+", joined[-1]):
+            word = f"{joined.pop()}={word}"
+        joined.append(word)
+    return joined
 
 
 def _fail(cause: object, code: int) -> int:

@@ -17,6 +17,19 @@ class NonFiniteError(FloatingPointError):
         self.run = run
 
 
+def find_name(kind: str, name: object, known: Iterable[str]) -> str:
+    """The one of `known` that `name` means, in any case and with dashes or underscores."""
+
+    def plain(text: object) -> str:
+        return str(text).strip().lower().replace("-", "_")
+
+    known = list(known)
+    meant = [x for x in known if x == name] or [x for x in known if plain(x) == plain(name)]
+    if len(meant) != 1 or not isinstance(name, str):
+        raise unknown_name(kind, name, known)
+    return meant[0]
+
+
 def unknown_name(kind: str, name: object, known: Iterable[object]) -> ConfigError:
     """The error for a name that is not among `known`, with the likeliest correction."""
     by_lowercase = {str(choice).lower(): str(choice) for choice in known}

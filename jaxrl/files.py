@@ -16,17 +16,38 @@ PathLike = str | os.PathLike[str]
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` only once it is complete."""
+    with _stand_in(path) as partial, _synced(partial) as file:
+        yield file
+
+
+@contextlib.contextmanager
+def replacing_all(contents: Mapping[Path, bytes]) -> Iterator[None]:
+    """Write them all. They take their places, the first last, only if the body succeeds too."""
+    with contextlib.ExitStack() as stack:
+        for path, content in contents.items():
+            with _synced(stack.enter_context(_stand_in(path))) as file:
+                file.write(content)
+        yield
+
+
+@contextlib.contextmanager
+def _stand_in(path: PathLike) -> Iterator[Path]:
     target = Path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
+        yield partial
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _synced(path: Path) -> Iterator[BinaryIO]:
+    with path.open("wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def check_writable(path: PathLike) -> None:

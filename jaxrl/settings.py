@@ -14,10 +14,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.errors import ConfigError, unknown_name
+from jaxrl.errors import ConfigError, find_name, unknown_name
 
 _LIMITS = {"above": operator.gt, "at_least": operator.ge, "at_most": operator.le}
-_WORDS = {"true": True, "false": False, "none": None}
+WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False, "none": None}
 
 
 def setting(default: Any, description: str, *, static: bool = False, **limits: float) -> Any:
@@ -64,11 +64,11 @@ class Rule:
         choices = typing.get_args(kind) if typing.get_origin(kind) is Literal else ()
         if value in choices or (kind is str and isinstance(value, str)):
             return value
-        word = _WORDS.get(value.strip().lower(), value) if isinstance(value, str) else value
+        word = WORDS.get(value.strip().lower(), value) if isinstance(value, str) else value
         if word is None and self.optional:
             return None
         if choices:
-            raise unknown_name(self.name, value, choices)
+            return find_name(self.name, value, choices)
         if kind in (bool, str):
             if not isinstance(word, kind):
                 wanted = "true or false" if kind is bool else "a string"

@@ -2,8 +2,9 @@
 
 from typing import Any, Literal
 
+from jaxrl.algorithms.transforms import action_defaults
 from jaxrl.assembly import algorithm
-from jaxrl.collectors.base import Collector
+from jaxrl.collectors.base import Collector, SoftBoundsSettings
 from jaxrl.collectors.episodes import EpisodeSettings, candidate_episodes, episode_limit, episodes
 from jaxrl.envs.adapter import Env
 from jaxrl.errors import ConfigError
@@ -14,7 +15,7 @@ from jaxrl.learners.cem_parameters import ParameterSettings, cem_parameters
 from jaxrl.settings import setting
 
 
-class CEM(CEMSettings, ParameterSettings, EpisodeSettings):
+class CEM(CEMSettings, ParameterSettings, SoftBoundsSettings, EpisodeSettings):
     search: Literal["episodes", "parameters"] = setting("episodes", "What the elites are.")
     num_envs: int = setting(16, "Episodes, or candidate weights, in each update.", at_least=2)
 
@@ -25,7 +26,7 @@ class CEM(CEMSettings, ParameterSettings, EpisodeSettings):
             )
 
 
-@algorithm(CEM)
+@algorithm(CEM, action_defaults)
 def cem(env: Env, settings: CEM, **parts: Any) -> tuple[Collector, Learner]:
     """The cross-entropy method, for discrete or continuous actions."""
     spaces = env.observation_space, env.action_space

@@ -11,6 +11,7 @@ from jaxrl.collectors.base import Collector
 from jaxrl.collectors.replay import ReplaySettings, replay
 from jaxrl.collectors.rollout import RolloutSettings, rollout
 from jaxrl.envs.adapter import Env
+from jaxrl.envs.bounds import FAR
 from jaxrl.errors import ConfigError
 from jaxrl.learners.base import Learner
 
@@ -82,7 +83,7 @@ def _check_bounded(env: Env) -> None:
     with jax.ensure_compile_time_eval():
         bounds = env.bounds()
     is_known = not any(isinstance(side, jax.core.Tracer) for side in bounds or ())
-    if bounds and is_known and np.abs(bounds).max() >= 1e30:
+    if bounds and is_known and np.abs(bounds).max() >= FAR:
         raise ConfigError(
             f"This algorithm needs finite action bounds, but {env.name} has {bounds.low} to {bounds.high}. "
             "Bound its action space, or use ppo, trpo, a2c or cem."

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from jaxrl.algorithms.normalization import NormalizedSettings, leave_raw
+from jaxrl.algorithms.transforms import OnPolicySettings, on_policy_defaults
 from jaxrl.assembly import algorithm
 from jaxrl.collectors.base import Collector
 from jaxrl.collectors.rollout import rollout
@@ -16,7 +16,7 @@ from jaxrl.learners.trpo_vine import trpo_vine
 from jaxrl.settings import setting
 
 
-class TRPO(TRPOSettings, NormalizedSettings, VineSettings):
+class TRPO(TRPOSettings, OnPolicySettings, VineSettings):
     sampling: Literal["single_path", "vine"] = setting("single_path", "How Q-values are sampled.")
 
     def check(self) -> None:
@@ -24,7 +24,7 @@ class TRPO(TRPOSettings, NormalizedSettings, VineSettings):
             self.check_batch(self.num_envs * self.num_steps)
 
 
-@algorithm(TRPO, leave_raw)
+@algorithm(TRPO, on_policy_defaults)
 def trpo(env: Env, settings: TRPO, **parts: Any) -> tuple[Collector, Learner]:
     """Trust region policy optimisation, for discrete or continuous actions."""
     spaces = env.observation_space, env.action_space

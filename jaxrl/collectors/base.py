@@ -9,7 +9,8 @@ from jax import Array
 
 from jaxrl import ops
 from jaxrl.envs.adapter import Env
-from jaxrl.envs.spaces import Bounds
+from jaxrl.envs.bounds import Bounds, SoftBounds
+from jaxrl.envs.spaces import Box
 from jaxrl.networks.exploration import NoiseMemory
 from jaxrl.networks.policy import Policy
 from jaxrl.settings import Settings, setting
@@ -20,6 +21,32 @@ Metrics = dict[str, Array]
 class CollectorSettings(Settings):
     num_envs: int = setting(16, "Environments run side by side.", at_least=1)
     normalize_observations: bool = setting(False, "Standardise by a running mean and variance.")
+    observation_clip: float | None = setting(
+        None, "Clip standardised observations here, rather than compress outliers.", static=True, above=0
+    )
+
+
+class SoftBoundsSettings(CollectorSettings):
+    """For a policy whose own actions have no bounds, such as a Gaussian."""
+
+    soft_bounds: bool = setting(True, "Bend continuous actions into their bounds, rather than clip them.")
+
+
+def bounds_for(env: Env, env_params: Any, settings: Any) -> Bounds | None:
+    bounds = env.bounds(env_params)
+    return SoftBounds(*bounds) if bounds and getattr(settings, "soft_bounds", False) else bounds
+
+
+def unused_transforms(env: Env, settings: Any) -> dict[str, str]:
+    """Settings that refine a transform which is not applied, each with its reason."""
+    unused = {} if isinstance(env.action_space, Box) else {"soft_bounds": "with discrete actions"}
+    for name, switch in (
+        ("observation_clip", "normalize_observations"),
+        ("reward_clip", "normalize_rewards"),
+    ):
+        if not getattr(settings, switch, False):
+            unused[name] = f"unless {switch}=True"
+    return {name: reason for name, reason in unused.items() if hasattr(settings, name)}
 
 
 class Tally(NamedTuple):
@@ -93,7 +120,7 @@ def start_envs(env: Env, key: Array, env_params: Any, settings: CollectorSetting
         key=keys[0],
         steps=ops.Counter.of(0),
         env_params=params,
-        bounds=env.bounds(env_params),
+        bounds=bounds_for(env, env_params, settings),
         env_state=env_state,
         observation=observation,
         tally=Tally(*(jnp.zeros(settings.num_envs, jnp.float32) for _ in Tally._fields)),

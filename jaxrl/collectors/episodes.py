@@ -59,8 +59,8 @@ def episode_returns(
     max_steps: int,
     greedy: bool,
     backend: str = "auto",
-) -> Array:
-    """The undiscounted return of each of `episodes` episodes, each cut off after `max_steps`."""
+) -> tuple[Array, Array]:
+    """The undiscounted return of each of `episodes` episodes, and whether `max_steps` cut it off."""
 
     def act(key: Array, time: Array, observation: Array, memory: Array | None = None) -> Any:
         action, memory = policy.act_from(
@@ -73,7 +73,8 @@ def episode_returns(
         memory=policy.initial_memory(episodes)
     )
     with kernels.Backend(backend).active():
-        return play(env, act, players, env_params, policy.bounds, max_steps=max_steps).episode_return
+        played = play(env, act, players, env_params, policy.bounds, max_steps=max_steps)
+    return played.episode_return, played.is_cut
 
 
 def episodes(env: Env, settings: EpisodeSettings) -> Collector:

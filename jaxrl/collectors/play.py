@@ -31,6 +31,8 @@ class Played(NamedTuple):
     episode_return: Array
     length: Array
     records: Any
+    is_cut: Array
+    """Whether it was still going after `max_steps`."""
 
 
 class _Progress(NamedTuple):
@@ -92,7 +94,7 @@ def play(
         end, records = _play_together(
             ops.with_fast_products(jax.vmap(step, (0, 0, None))), start, fixed, max_steps
         )
-    return Played(end.episode_return, end.length, records)
+    return Played(end.episode_return, end.length, records, end.alive)
 
 
 def _play_together(step: Callable[..., Any], start: _Progress, fixed: Any, max_steps: int) -> Any:

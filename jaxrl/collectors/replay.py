@@ -187,7 +187,7 @@ def replay(env: Env, settings: ReplaySettings) -> Collector:
         shape = settings.gradient_steps, settings.batch_size
         windows = sample_windows(state.store, sample_key, shape, num_envs, settings.n_step)
         # Rows are stored raw, so that old ones are normalised by the latest statistics.
-        windows = normalize_rollout(windows, policy, state.return_moments)
+        windows = normalize_rollout(windows, policy, state.return_moments, settings.reward_clip)
         join = jax.vmap(jax.vmap(join_steps, (1, None)), (1, None))
         return state._replace(key=key), join(windows, settings.gamma), metrics
 

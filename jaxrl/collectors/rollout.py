@@ -27,6 +27,7 @@ from jaxrl.settings import setting
 class RolloutSettings(CollectorSettings):
     num_steps: int = setting(128, "Steps in each environment per update.", at_least=1)
     normalize_rewards: bool = setting(False, "Scale by the running spread of discounted returns.")
+    reward_clip: float | None = setting(None, "Clip scaled rewards here.", static=True, above=0)
 
 
 class Rollout(NamedTuple):
@@ -65,7 +66,7 @@ def rollout(env: Env, settings: RolloutSettings) -> Collector:
         state, raw, totals = run_envs(env, before, policy, settings.num_steps, settings.gamma)
         state, metrics = record_rollout(state, raw, totals)
         # The policy holds the statistics that it acted on, so the learner sees the same inputs.
-        steps = normalize_rollout(raw, policy, state.return_moments)
+        steps = normalize_rollout(raw, policy, state.return_moments, settings.reward_clip)
         return state, RecurrentRollout(steps, before.store) if policy.recurrent else steps, metrics
 
     return Collector(init, collect, settings.num_envs * settings.num_steps, shardable=True)
@@ -137,11 +138,16 @@ def record_rollout(state: CollectorState, raw: Rollout, totals: Tally) -> tuple[
     return state, {**metrics, "reward": raw.reward.mean()}
 
 
-def normalize_rollout(raw: Rollout, policy: Policy, return_moments: ops.Moments | None) -> Rollout:
+def normalize_rollout(
+    raw: Rollout, policy: Policy, return_moments: ops.Moments | None, reward_clip: float | None = None
+) -> Rollout:
     reward = raw.reward
     if return_moments is not None:
-        # Rewards are scaled but not centred: a shift would change which policy is best.
-        reward = ops.normalize(return_moments._replace(mean=jnp.zeros(())), reward)
+        # Rewards are only scaled: a shift or a curve would change which policy is best.
+        # Returns that hardly vary are scaled by their size.
+        variance = jnp.maximum(return_moments.variance, (return_moments.mean / 10) ** 2)
+        reward = reward / jnp.sqrt(variance + 1e-8)
+        reward = reward if reward_clip is None else jnp.clip(reward, -reward_clip, reward_clip)
     return raw._replace(
         observation=policy.normalize(raw.observation),
         next_observation=policy.normalize(raw.next_observation),

@@ -58,7 +58,7 @@ def vine(env: Env, settings: VineSettings) -> Collector:
             f"num_states ({settings.num_states}) must be at most the {trunk_steps} trunk steps "
             "(num_envs * num_steps)."
         )
-    unused = {"normalize_rewards": "with sampling='vine'"}
+    unused = dict.fromkeys(("normalize_rewards", "reward_clip"), "with sampling='vine'")
     if isinstance(space, Discrete) and space.n <= FEW_ACTIONS and settings.num_branches is None:
         proposal, branches = "all", space.n
         unused["proposal"] = "while every action is tried; set num_branches to sample them"

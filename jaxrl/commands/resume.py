@@ -35,9 +35,11 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
 
 def _rebuild(folder: Path, env: str, backend: str | None) -> Any:
     # Importing gymnax makes arrays, so the hosts must meet first.
-    from jaxrl.training.config import build
+    from jaxrl.envs.names import proper_name
+    from jaxrl.training.run_folder import saved_job
 
-    saved = jaxrl.load(folder).summary["config"]
-    if env != saved["env"]:
+    summary = jaxrl.load(folder).summary
+    saved = summary["config"]
+    if proper_name(env) != saved["env"]:
         raise ConfigError(f"--env is {env!r}, but a run can continue only on its own, {saved['env']!r}.")
-    return build(saved | ({"backend": backend} if backend else {}), env)[0]
+    return saved_job(summary, None, backend or saved.get("backend", "auto"), env=env).algo

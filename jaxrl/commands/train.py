@@ -51,7 +51,7 @@ def read_job(parser: argparse.ArgumentParser, arguments: list[str]) -> tuple[Any
 
     values = config.read_config(chosen.config) if chosen.config else {}
     name = arguments[0] if arguments and arguments[0][:1] != "-" else values.get("algorithm")
-    name = name or next((word for word in arguments if word in config.ALGORITHMS), None)
+    name = name or next((word for word in arguments if word.lower() in config.ALGORITHMS), None)
     parser = argparse.ArgumentParser(
         parser.prog, description=parser.description, parents=[early], allow_abbrev=False
     )

@@ -1,16 +1,32 @@
 """The one place that calls an environment."""
 
+import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.interpreters.partial_eval import dce_jaxpr
 
-from jaxrl.envs.legacy import is_plain, modernize
-from jaxrl.envs.spaces import Bounds, Box, Space, action_example, as_space, bounds_of, check_spaces
+from jaxrl.envs.legacy import LIMIT_NAMES, modernize
+from jaxrl.envs.parameters import differences, param_names
+from jaxrl.envs.repairs import is_plain
+from jaxrl.envs.spaces import (
+    Bounds,
+    Box,
+    Space,
+    action_example,
+    as_action_space,
+    as_space,
+    bounds_of,
+    check_spaces,
+)
 from jaxrl.envs.suites import Simulation
+from jaxrl.errors import ConfigError
 from jaxrl.ops.across import any_at_all
 
 # Resets with at most this many numbers are drawn for a whole rollout at once.
@@ -56,11 +72,11 @@ class Env:
     Build it with `make_env`. Methods handle one environment; `vmap` them for many.
     """
 
-    def __init__(self, source: Any, params: Any, name: str, arguments: Mapping[str, Any] | None):
-        self.source, self.params, self.name = source, params, name
-        self.arguments = arguments
-        """`env_kwargs` and `env_params` that rebuild it from its name; None if nothing can."""
-        self.action_space: Space = as_space(source.action_space(params))
+    def __init__(self, source: Any, params: Any, name: str, kwargs: Mapping[str, Any] | None, defaults: Any):
+        self.source, self.params, self.name, self.defaults = source, params, name, defaults
+        self.kwargs = kwargs
+        """Those that its name was built with; None for an object."""
+        self.action_space: Space = as_action_space(source.action_space(params))
         self.observation_space: Space = as_space(source.observation_space(params))
         if type(source).__module__.startswith("gymnax.environments.minatar"):
             # MinAtar declares float32 frames, but they hold only small counts.
@@ -77,6 +93,58 @@ class Env:
 
     def __repr__(self) -> str:
         return f"Env({self.name}, {self.observation_space} -> {self.action_space})"
+
+    @property
+    def arguments(self) -> dict[str, Any] | None:
+        """`env_kwargs` and `env_params` that rebuild it from its name; None if nothing can."""
+        if self.kwargs is None or (self.params is not self.defaults and not param_names(self.defaults)):
+            return None
+        return {"env_kwargs": self.kwargs, "env_params": differences(self.params, self.defaults)}
+
+    @property
+    def is_stock(self) -> bool:
+        """Whether its name says what it is. A subclass or a wrapper inherits the name of another."""
+        return self.kwargs is not None or type(self.source).__module__.startswith("gymnax.environments.")
+
+    def refuse_unread(self, names: Iterable[str]) -> None:
+        """Raise for a parameter that was set, but would change nothing."""
+        for name in names:
+            if name in self.unread:
+                raise ConfigError(
+                    f"{name} has no effect, as {self.name} never reads it. Change a parameter that it reads: "
+                    f"{', '.join(x for x in param_names(self.params) if x not in self.unread)}."
+                )
+
+    @functools.cached_property
+    def unread(self) -> set[str]:
+        """The parameters on which no observation, reward, flag or bound depends."""
+
+        def use(params: Any) -> Any:
+            start, key = self.reset(jax.random.key(0), params), jax.random.key(1)
+            action = jnp.zeros_like(action_example(self.action_space))
+            return start, self.step(self.draw(key, params), start[1], action, params, None)
+
+        leaves = jax.tree.leaves_with_path(params := self.traced_params())
+        traced = jax.make_jaxpr(use)(params).jaxpr
+        is_read = dce_jaxpr(traced, [True] * len(traced.outvars))[1]
+        names = [getattr(path[0], "name", "") if path else "" for path, _ in leaves]
+        unread = set(names).difference(itertools.compress(names, is_read), LIMIT_NAMES)
+        return {name for name in unread if name and not self._shapes_spaces(name)}
+
+    def _shapes_spaces(self, name: str) -> bool:
+        other = dataclasses.replace(
+            self.params, **{name: jax.tree.map(lambda x: x + 1, getattr(self.params, name))}
+        )
+        with jax.core.eval_context():
+            spaces = [
+                (
+                    as_space(self.source.observation_space(x)),
+                    as_space(self.source.action_space(x)),
+                    np.asarray(self.bounds(x)).tolist(),
+                )
+                for x in (self.params, other)
+            ]
+        return spaces[0] != spaces[1]
 
     def traced_params(self, params: Any = None) -> Any:
         """The parameters as strongly typed arrays, as a state holds them."""

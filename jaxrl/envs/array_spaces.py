@@ -7,21 +7,15 @@ network's action into the environment's.
 import dataclasses
 import math
 import reprlib
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxrl.envs.bounds import Bounds
 from jaxrl.errors import ConfigError
-
-
-class Bounds(NamedTuple):
-    """The limits of a continuous action. They are arrays, as they can depend on swept parameters."""
-
-    low: Array
-    high: Array
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,12 +101,14 @@ class Box:
     """Arrays of one shape.
 
     Observations are stored as `dtype`, and divided by `scale` on their way into a network.
-    Networks give flat actions, on a scale where the bounds are -1 and 1.
+    Networks give flat actions, on a scale where the bounds are -1 and 1. If the environment takes
+    integers, `rounded_to` is their dtype.
     """
 
     shape: tuple[int, ...]
     dtype: str = "float32"
     scale: float = 1.0
+    rounded_to: str | None = None
 
     @property
     def size(self) -> int:
@@ -128,13 +124,10 @@ class Box:
         return jnp.asarray(self.parse(observation)).astype(self.dtype)
 
     def decode(self, action: Array, bounds: Bounds | None) -> Array:
-        """The action within `bounds`. A dimension with an open side is clipped but not rescaled."""
         action = action.reshape(self.shape)
-        if bounds is None:
-            return action
-        finite = jnp.maximum(jnp.abs(bounds.low), jnp.abs(bounds.high)) < 1e30
-        low, high = jnp.where(finite, bounds.low, -1.0), jnp.where(finite, bounds.high, 1.0)
-        return jnp.clip((high + low) / 2 + (high - low) / 2 * action, bounds.low, bounds.high)
+        if bounds is not None:
+            action = bounds.place(action, whole=self.rounded_to is not None)
+        return action if self.rounded_to is None else jnp.round(action).astype(self.rounded_to)
 
 
 def as_shape(shape: Any) -> tuple[int, ...]:

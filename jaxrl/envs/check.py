@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.envs.check_episodes import check_episodes, members
-from jaxrl.envs.legacy import is_plain
 from jaxrl.envs.make import make_env, resolve
-from jaxrl.envs.spaces import action_example, as_space, bounds_of, check_spaces
+from jaxrl.envs.repairs import is_plain
+from jaxrl.envs.spaces import action_example, as_action_space, as_space, bounds_of, check_spaces
 from jaxrl.envs.tracing import explain
 from jaxrl.errors import ConfigError
 from jaxrl.settings import Rule
@@ -34,13 +34,13 @@ def check_env(
         Rule(name, int, limits={"at_least": least, "at_most": 2**31 - 1}).parse(value)
         for name, value, least in (("episodes", episodes, 1), ("max_steps", max_steps, 1), ("seed", seed, 0))
     )
-    source, params, name, _ = resolve(env, env_params, env_kwargs)
+    source, _, params, name, _ = resolve(env, env_params, env_kwargs)
     mistakes: list[str] = []
     try:
         for mistake in _traced_mistakes(source, params):
             mistakes.append(mistake)
         if not mistakes:
-            mistakes, doubts = check_episodes(make_env(source, params), episodes, max_steps, seed)
+            mistakes, doubts = check_episodes(make_env(source, params, saved=True), episodes, max_steps, seed)
             for doubt in doubts:
                 warnings.warn(f"{name}: {doubt}", stacklevel=2)
     except ConfigError as error:
@@ -56,10 +56,8 @@ def _traced_mistakes(source: Any, params: Any) -> Iterator[str]:
         declared, actions = source.observation_space(params), source.action_space(params)
     except Exception as error:
         raise ConfigError(f"The spaces cannot be built from the parameters: {explain(error)}") from error
-    action_space = as_space(actions)
+    action_space = as_action_space(actions)
     check_spaces(as_space(declared), action_space)
-    if hasattr(actions, "low") and not jnp.issubdtype(actions.dtype, jnp.floating):
-        yield "The actions are a Box of integers, but a Box gets floats. Use Discrete or MultiDiscrete."
     # gymnax's `step` and `reset` would fail on these mistakes before they could be named.
     names = ("reset_env", "step_env") if is_plain(source) else ("reset", "step")
     key = jax.eval_shape(jax.random.key, 0)

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxrl.envs.adapter import Env
-from jaxrl.envs.legacy import time_limit
+from jaxrl.envs.legacy import restarts_by_itself, time_limit
 from jaxrl.envs.spaces import Box, Discrete, MultiBinary, Nested, action_example, as_space, mask_size
 
 # Even short episodes are played for this long, to meet more states and some restarts.
@@ -65,7 +65,8 @@ def check_episodes(env: Env, episodes: int, max_steps: int, seed: int) -> tuple[
     elif limit is None and not episode.truncated.any():
         doubts.append("It has no max_steps_in_episode, so a policy that never terminates plays on and on.")
     # A few episodes could all be followed by a one-step episode by chance.
-    if episodes >= 4 and episode.ended_again.all() and (lengths > 1).all():
+    is_stuck = episodes >= 4 and episode.ended_again.all() and (lengths > 1).all()
+    if is_stuck or not restarts_by_itself(env.driver):
         mistakes.append("It stays ended after an episode's end. step must then return a new episode's state.")
     if episode.truncated.any() and episode.terminated[episode.truncated].all():
         doubts.append(

@@ -13,31 +13,31 @@ import jax.numpy as jnp
 from jax import Array
 from jax.interpreters.partial_eval import dce_jaxpr
 
+from jaxrl.envs.endings import FINAL
 from jaxrl.envs.gymnax_import import Environment
+from jaxrl.envs.repairs import is_plain, with_hooks_called, with_true_ends
 from jaxrl.errors import ConfigError
 
-_LIMIT_NAMES = ("max_steps_in_episode", "max_timesteps", "max_episode_steps", "max_steps")
+LIMIT_NAMES = ("max_steps_in_episode", "max_timesteps", "max_episode_steps", "max_steps")
+# A wrapper that repeats an action passes the limit by up to this many steps.
+_MOST_REPEATS = 1000
+_SHAPE_OF_A_STEP = (
+    "step must return (observation, state, reward, terminated, truncated, info) with "
+    "info['final_observation'], as in gymnax 1, or (observation, state, reward, done, info)."
+)
 
 
 def time_limit(source: Any, params: Any) -> Any:
     """The most steps in an episode, or None if the environment names no such number."""
-    limits = (getattr(holder, name, None) for holder in (params, source) for name in _LIMIT_NAMES)
+    limits = (getattr(holder, name, None) for holder in (params, source) for name in LIMIT_NAMES)
     return next((limit for limit in limits if limit is not None), None)
-
-
-def is_plain(source: Any) -> bool:
-    """Whether `step` and `reset` are gymnax's own, so that `step_env` can stand in for them."""
-    return all(
-        getattr(getattr(source, method), "__func__", None) is getattr(Environment, method)
-        and getattr(source, method).__self__ is source
-        for method in ("step", "reset")
-    )
 
 
 def modernize(source: Any, params: Any, action: Any) -> Any:
     """`source`, or a wrapper that gives it gymnax 1's `step`. `action` is an example."""
     if type(source).__module__.startswith(("gymnax.environments.", "jaxrl.")):
         return source
+    source = with_hooks_called(source)
     state = jax.eval_shape(lambda: source.reset(jax.random.key(0), params)[1])
 
     def reads_limit(step: Callable[..., Any]) -> bool:
@@ -47,23 +47,35 @@ def modernize(source: Any, params: Any, action: Any) -> Any:
 
     if is_plain(source):
         return _OldStepEnv(source) if reads_limit(source.step_env) else source
-    result = jax.eval_shape(lambda *inputs: source.step(jax.random.key(0), *inputs, params), state, action)
-    has_final = isinstance(result[-1], dict) and "final_observation" in result[-1]
-    if len(result) != 5 and (len(result) != 6 or not has_final):
-        raise ConfigError(
-            "step must return (observation, state, reward, terminated, truncated, info) with "
-            "info['final_observation'], as in gymnax 1, or (observation, state, reward, done, info)."
-        )
-    folded = reads_limit(lambda *inputs: _six_values(source.step(*inputs)))
+
+    def outcome(env: Any) -> Any:
+        return jax.eval_shape(lambda *inputs: env.step(jax.random.key(0), *inputs, params), state, action)
+
+    result = outcome(source)
+    if len(result) not in (5, 6):
+        raise ConfigError(_SHAPE_OF_A_STEP)
+    has_final = isinstance(result[-1], dict) and FINAL in result[-1]
+
+    def six_values(*inputs: Any) -> Any:
+        return _six_values(source.step(*inputs))
+
+    folded, driver = reads_limit(six_values), with_true_ends(source, six_values, state, action, params)
     if len(result) == 6 and not folded:
-        return source
+        if not has_final and FINAL not in outcome(driver)[-1]:
+            raise ConfigError(_SHAPE_OF_A_STEP)
+        return driver
     counts = not folded and not _has_flags(result[-1])
     if (counts and time_limit(source, params) is None) or not (folded or has_final or _owns_step_env(source)):
         raise ConfigError(
             "step returns one done flag, and its time limit cannot be told from a termination. Make done "
             "include `time >= params.max_steps_in_episode`, or return gymnax 1's six values."
         )
-    return _OldStep(source, folded=folded, counts=counts)
+    return _OldStep(source, driver, folded=folded, counts=counts)
+
+
+def restarts_by_itself(driver: Any) -> bool:
+    """False if it is `modernize` that restarts the episodes of its result."""
+    return getattr(driver.restarting if isinstance(driver, _OldStep) else driver, "restarts_by_itself", True)
 
 
 class _OldStepEnv(Environment):
@@ -89,6 +101,8 @@ class _OldStep:
     """Anything with a `step` of its own. A state is the source's, and the episode's step count."""
 
     source: Any
+    restarting: Any
+    """`source`, or `TrueEnds` around it."""
     folded: bool
     """Whether the flag reads the limit from the parameters."""
     counts: bool
@@ -99,26 +113,28 @@ class _OldStep:
         return observation, (state, jnp.zeros((), jnp.int32))
 
     def step(self, key: Array, counted: Any, action: Any, params: Any) -> Any:
-        def step(params: Any) -> Any:
-            return _six_values(self.source.step(jax.random.clone(key), counted[0], action, params))
+        def step(params: Any, env: Any = self.source) -> Any:
+            return _six_values(env.step(jax.random.clone(key), counted[0], action, params))
 
-        observation, state, reward, terminated, truncated, info = step(params)
+        observation, state, reward, terminated, truncated, info = step(params, self.restarting)
         done, count, final = jnp.logical_or(terminated, truncated), counted[1] + 1, observation
         if self.folded:
-            # Under the later limit nothing was reset, so that observation is the final one.
-            final, _, _, still_terminated, *_ = step(_later(params))
+            # Under a later limit nothing was reset, so that observation is the final one.
+            final, still_terminated = step(_later(params))[0], step(_later(params, _MOST_REPEATS))[3]
             terminated = jnp.logical_and(terminated, still_terminated)
+            if self.restarting is not self.source:
+                terminated &= ~info["timed_out"]
         elif self.counts:
             terminated = jnp.logical_and(terminated, count != time_limit(self.source, params))
-        if "final_observation" in info:
-            final = info["final_observation"]
+        if FINAL in info:
+            final = info[FINAL]
         elif _owns_step_env(self.source):
             # gymnax 0.x's `step` gives `step_env` the first half of its key.
             final = self.source.step_env(jax.random.split(key)[0], counted[0], action, params)[0]
         ended = jnp.reshape(done, ())
         final = jax.tree.map(lambda last, usual: jnp.where(ended, last, usual), final, observation)
         flags = terminated, jnp.logical_or(truncated, done & jnp.logical_not(terminated))
-        return observation, (state, jnp.where(ended, 0, count)), reward, *flags, {"final_observation": final}
+        return observation, (state, jnp.where(ended, 0, count)), reward, *flags, {FINAL: final}
 
 
 def _six_values(result: Any) -> Any:
@@ -140,12 +156,14 @@ def _owns_step_env(source: Any) -> bool:
 
 def _limit_field(params: Any) -> str | None:
     fields = getattr(params, "__dataclass_fields__", ())
-    return next((name for name in _LIMIT_NAMES if name in fields and getattr(params, name) is not None), None)
+    return next((name for name in LIMIT_NAMES if name in fields and getattr(params, name) is not None), None)
 
 
-def _later(params: Any) -> Any:
+def _later(params: Any, steps: int = 1) -> Any:
     name: Any = _limit_field(params)
-    return dataclasses.replace(params, **{name: getattr(params, name) + 1})
+    limit = getattr(params, name)
+    # Without overflow, and a Python number stays one.
+    return dataclasses.replace(params, **{name: limit + steps * (limit < 2**31 - steps)})
 
 
 def _reads_limit(flag: Callable[..., Any], params: Any, *inputs: Any) -> bool:

@@ -1,12 +1,15 @@
 """From a name to an environment: gymnax's, "brax/task", "playground/Task" or "module:name"."""
 
+import contextlib
+import inspect
 import pkgutil
 from collections.abc import Mapping
 from typing import Any
 
 from jaxrl.envs.gymnax_import import gymnax
 from jaxrl.envs.suites import SUITES
-from jaxrl.errors import ConfigError, unknown_name
+from jaxrl.errors import ConfigError, find_name
+from jaxrl.settings import WORDS, Rule
 
 METHODS = ("reset", "step", "action_space", "observation_space")
 
@@ -18,6 +21,39 @@ def names_code(name: Any) -> bool:
 
 def is_environment(value: Any) -> bool:
     return not isinstance(value, type) and all(hasattr(value, method) for method in METHODS)
+
+
+def proper_name(name: str) -> str:
+    """A registered name in its own spelling, such as "CartPole-v1" for "cartpole-v1"."""
+    suite, slash, task = name.partition("/")
+    if names_code(name):
+        return name
+    if not slash:
+        return find_name("environment", name, gymnax.registered_envs)
+    suite = find_name("environment suite", suite, SUITES)
+    return f"{suite}/{find_name(f'{suite.title()} environment', task, SUITES[suite].tasks())}"
+
+
+def read_kwargs(name: str, kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """`kwargs`, in which a word such as "no" is a switch, unless the constructor takes text there."""
+    parameters: Mapping[str, inspect.Parameter] = {}
+    # Some constructors have no signature, and `construct` explains one that cannot be found.
+    with contextlib.suppress(Exception):
+        if any(isinstance(value, str) for value in kwargs.values()):
+            maker = pkgutil.resolve_name(name) if names_code(name) else gymnax.registration._registry[name]
+            parameters = inspect.signature(maker).parameters
+
+    def read(key: str, text: str) -> Any:
+        declared = parameters.get(key)
+        hints = (declared.annotation, type(declared.default)) if declared else ()
+        word = WORDS.get(text.strip().lower(), text)
+        if str in hints or "str" in hints:
+            return text
+        return (
+            Rule(key, bool).parse(text) if word is not None and (bool in hints or "bool" in hints) else word
+        )
+
+    return {key: read(key, value) if isinstance(value, str) else value for key, value in kwargs.items()}
 
 
 def construct(name: str, kwargs: Mapping[str, Any]) -> tuple[Any, Any]:
@@ -41,13 +77,7 @@ def construct(name: str, kwargs: Mapping[str, Any]) -> tuple[Any, Any]:
 
 def _registered(name: str, kwargs: Mapping[str, Any]) -> Any:
     suite, slash, task = name.partition("/")
-    if slash:
-        if suite not in SUITES:
-            raise unknown_name("environment suite", suite, SUITES)
-        return SUITES[suite](task, kwargs)
-    if name not in gymnax.registered_envs:
-        raise unknown_name("environment", name, gymnax.registered_envs)
-    return gymnax.make(name, **kwargs)
+    return SUITES[suite].build(task, kwargs) if slash else gymnax.make(name, **kwargs)
 
 
 def _imported(name: str, kwargs: Mapping[str, Any]) -> Any:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrl.envs.array_spaces import Bounds
+from jaxrl.envs.bounds import Bounds
 from jaxrl.errors import ConfigError
 
 MASK = "action_mask"

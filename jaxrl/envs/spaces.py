@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.envs.array_spaces import Bounds, Box, Discrete, MultiBinary, MultiDiscrete, as_shape
+from jaxrl.envs.array_spaces import Box, Discrete, MultiBinary, MultiDiscrete, as_shape
+from jaxrl.envs.bounds import Bounds
 from jaxrl.envs.nested_spaces import (
     MASK,
     Dict,
@@ -31,6 +32,7 @@ __all__ = [
     "Space",
     "Tuple",
     "action_example",
+    "as_action_space",
     "as_input",
     "as_space",
     "bounds_of",
@@ -66,6 +68,13 @@ def as_space(space: Any) -> Space:
         f"The space {space!r} is not supported. Use a Box, a Discrete or MultiDiscrete from 0, a "
         "MultiBinary, or a Dict or Tuple of those."
     )
+
+
+def as_action_space(space: Any) -> Space:
+    """As `as_space`, but a Box of integers keeps their dtype."""
+    if hasattr(space, "low") and not jnp.issubdtype(space.dtype, jnp.floating):
+        return Box(as_shape(space.shape), rounded_to=jax.dtypes.canonicalize_dtype(space.dtype).name)
+    return as_space(space)
 
 
 def check_spaces(observation_space: Space, action_space: Space) -> None:

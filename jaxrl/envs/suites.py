@@ -1,8 +1,8 @@
 """Brax and MuJoCo Playground. Their own wrappers replay one start and hide final observations."""
 
 import importlib
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from flax import struct
 from jax import Array
 
 from jaxrl.envs.gymnax_import import Environment, spaces
-from jaxrl.errors import ConfigError, unknown_name
+from jaxrl.errors import ConfigError
 
 
 @struct.dataclass
@@ -67,24 +67,32 @@ def _seen(observation: Any) -> Any:
     return observation.get("state", observation) if isinstance(observation, Mapping) else observation
 
 
+def _brax_tasks() -> Iterable[str]:
+    return _import_extra("brax.envs", "brax")._envs
+
+
 def _brax(task: str, kwargs: Mapping[str, Any]) -> Simulation:
-    envs = _import_extra("brax.envs", "brax")
-    if task not in envs._envs:
-        raise unknown_name("Brax environment", task, envs._envs)
-    return Simulation(envs.get_environment(task, **kwargs))
+    return Simulation(_import_extra("brax.envs", "brax").get_environment(task, **kwargs))
+
+
+def _playground_tasks() -> Iterable[str]:
+    return _import_extra("mujoco_playground", "playground").registry.ALL_ENVS
 
 
 def _playground(task: str, kwargs: Mapping[str, Any]) -> Simulation:
     registry = _import_extra("mujoco_playground", "playground").registry
-    if task not in registry.ALL_ENVS:
-        raise unknown_name("Playground environment", task, registry.ALL_ENVS)
     config = registry.get_default_config(task).lock()
     config.update_from_flattened_dict({"impl": "jax", **kwargs})
     simulator = registry.load(task, config)
     return Simulation(simulator, config.episode_length // config.action_repeat, config.action_repeat)
 
 
-SUITES = {"brax": _brax, "playground": _playground}
+class Suite(NamedTuple):
+    tasks: Callable[[], Iterable[str]]
+    build: Callable[[str, Mapping[str, Any]], Simulation]
+
+
+SUITES = {"brax": Suite(_brax_tasks, _brax), "playground": Suite(_playground_tasks, _playground)}
 
 
 def _import_extra(module: str, extra: str) -> Any:

@@ -11,7 +11,7 @@ from jax.extend.core import Jaxpr, jaxprs_in_params
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxrl import hardware
-from jaxrl.errors import ConfigError, unknown_name
+from jaxrl.errors import ConfigError, find_name
 from jaxrl.kernels import verdicts
 from jaxrl.kernels.code import Untranslatable
 from jaxrl.kernels.forms import FORMS, Choice
@@ -28,8 +28,7 @@ class Backend:
     """One algorithm's choice. Tracing inside `active()` fills its `report`."""
 
     def __init__(self, name: str):
-        if name not in BACKENDS:
-            raise unknown_name("backend", name, BACKENDS)
+        name = find_name("backend", name, BACKENDS)
         reason = "backend='xla' was asked for" if name == "xla" else obstacle()
         if name == FUSED and reason:
             raise ConfigError(f"backend='fused' cannot run here: {reason}.")

@@ -21,7 +21,7 @@ Forward = Callable[[Any, Array], tuple[distrax.Distribution, Array]]
 class AdvantageSettings(Settings):
     gamma: float = setting(0.99, "Discount per step.", at_least=0, at_most=1)
     gae_lambda: float = setting(0.95, "0 is one-step TD, 1 is Monte Carlo.", at_least=0, at_most=1)
-    normalize_advantages: bool = setting(True, "Standardise advantages in each minibatch.")
+    normalize_advantages: bool = setting(True, "Standardise advantages.")
 
 
 class Sample(NamedTuple):

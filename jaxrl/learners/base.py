@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxrl import ops
 from jaxrl.collectors.base import Metrics
+from jaxrl.learners.scales import RunningScale
 from jaxrl.settings import Settings, refuse_unused
 
 
@@ -19,6 +20,8 @@ class LearnerState(NamedTuple):
     key: Array
     steps: ops.Counter
     """Environment steps so far, which is what schedules follow."""
+    scale: RunningScale | None = None
+    """Of PPO's advantages, or of TRPO's natural gradient."""
 
 
 Update = Callable[[LearnerState, Any], tuple[LearnerState, Metrics]]
@@ -44,7 +47,7 @@ class Learner(NamedTuple):
 
 
 def make_learner(
-    init: Callable[[Array, Any], tuple[Any, Any]],
+    init: Callable[[Array, Any], tuple[Any, ...]],
     update: Update,
     network: nn.Module,
     settings: Settings,
@@ -63,6 +66,7 @@ def make_learner(
         refuse_unused(traced, unused)
         values = settings.traced(**traced)
         key, init_key = jax.random.split(key)
-        return LearnerState(*init(init_key, values), values, key, ops.Counter.of(0))
+        params, optimizer_state, *rest = init(init_key, values)
+        return LearnerState(params, optimizer_state, values, key, ops.Counter.of(0), *rest)
 
     return Learner(init_state, update, network, policy_params, settings, unused)

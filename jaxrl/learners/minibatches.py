@@ -15,6 +15,8 @@ from jaxrl.collectors.rollout import RecurrentRollout, Rollout
 from jaxrl.envs.spaces import Space, as_input
 from jaxrl.errors import ConfigError
 from jaxrl.learners.advantages import Sample, estimate_advantages, gae_of, make_forward, standardize
+from jaxrl.learners.base import LearnerState
+from jaxrl.learners.scales import RunningScale
 from jaxrl.networks.masks import apply_network, mask_of, masked
 
 StepLoss = Callable[[distrax.Distribution, Array, Sample], tuple[Array, Metrics]]
@@ -108,8 +110,17 @@ def _shuffled(samples: Sample, key: Array, settings: Any) -> tuple[Array, Sample
     indices = ops.minibatch_indices(
         key, len(samples.value), num_epochs=settings.num_epochs, num_minibatches=settings.num_minibatches
     )
-    rows = ops.take_rows(samples._replace(observation=None), indices)  # type: ignore[arg-type]
-    if settings.normalize_advantages:
-        advantage = standardize(rows.advantage.reshape(len(indices), -1))
-        rows = rows._replace(advantage=advantage.reshape(rows.advantage.shape))
-    return indices, rows
+    return indices, ops.take_rows(samples._replace(observation=None), indices)  # type: ignore[arg-type]
+
+
+def scale_advantages(batches: Minibatches, state: LearnerState) -> tuple[Minibatches, RunningScale | None]:
+    """Advantages centred over the batch and divided by their running spread, and that spread."""
+    if not state.settings.normalize_advantages:
+        return batches, None
+    (indices, rows), everything, scale = batches.rows, batches.samples.advantage, state.scale
+    if scale is None:
+        advantage = standardize(rows.advantage.reshape(len(indices), -1)).reshape(rows.advantage.shape)
+    else:
+        scale = scale.add(everything.std(), state.steps, state.settings.scale_steps)
+        advantage = (rows.advantage - everything.mean()) / (jnp.maximum(scale.last, scale.remembered) + 1e-8)
+    return batches._replace(rows=(indices, rows._replace(advantage=advantage))), scale

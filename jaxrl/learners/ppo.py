@@ -17,8 +17,9 @@ from jaxrl.errors import ConfigError
 from jaxrl.learners.advantages import AdvantageSettings, Sample
 from jaxrl.learners.base import Learner, LearnerState, make_learner
 from jaxrl.learners.checks import check_loss, check_minibatches, check_rollout
-from jaxrl.learners.minibatches import of_sequences, of_steps
+from jaxrl.learners.minibatches import of_sequences, of_steps, scale_advantages
 from jaxrl.learners.optimizers import Optimizer, OptimizerLike, OptimizerSettings, adam
+from jaxrl.learners.scales import ScaleSettings, start_scale
 from jaxrl.networks.actor_critic import (
     ActorCriticSettings,
     check_network,
@@ -32,7 +33,7 @@ from jaxrl.settings import setting
 Loss = Callable[[distrax.Distribution, Array, Sample, Any], tuple[Array, Metrics]]
 
 
-class EpochSettings(ActorCriticSettings, OptimizerSettings, AdvantageSettings):
+class EpochSettings(ActorCriticSettings, OptimizerSettings, ScaleSettings, AdvantageSettings):
     num_epochs: int = setting(4, "Passes over each batch.", at_least=1)
     num_minibatches: int = setting(4, "Gradient steps in each pass.", at_least=1)
     value_coefficient: float = setting(0.5, "Weight of the value loss.", at_least=0)
@@ -95,6 +96,8 @@ def ppo(
     if settings.num_epochs == settings.num_minibatches == 1:
         limits = ["target_kl", "clip_range", "value_clip_range"] if loss is ppo_loss else ["target_kl"]
         unused |= dict.fromkeys(limits, "with one gradient step per update")
+    if not settings.normalize_advantages:
+        unused["scale_steps"] = "unless normalize_advantages=True"
     is_stock = network is None and loss is ppo_loss
     if network is not None or not settings.recurrent:
         unused["gru_size"] = "unless recurrent=True" if network is None else "with your own network="
@@ -103,9 +106,10 @@ def ppo(
     if not is_stock:
         check_loss(loss, Sample, network, observation_space, action_space, settings)
 
-    def init(key: Array, settings: EpochSettings) -> tuple[Any, Any]:
+    def init(key: Array, settings: EpochSettings) -> tuple[Any, ...]:
         params = init_params(network, key, observation_space)
-        return params, descent.init(params, settings)
+        scale = start_scale(settings) if settings.normalize_advantages else None
+        return params, descent.init(params, settings), scale
 
     def update(state: LearnerState, batch: Any) -> tuple[LearnerState, Metrics]:
         settings, steps = state.settings, _steps_of(batch, network)
@@ -118,9 +122,10 @@ def ppo(
             kl = ops.approximate_kl(distribution.log_prob(sample.action) - sample.log_prob)
             return total, {**metrics, "kl": kl}
 
-        samples, minibatches, row_loss = (of_sequences if recurrent else of_steps)(
+        batches = (of_sequences if recurrent else of_steps)(
             network, observation_space, step_loss, state.params, batch, shuffle_key, settings
         )
+        (samples, minibatches, row_loss), scale = scale_advantages(batches, state)
 
         def too_far(metrics: Metrics) -> Array:
             return metrics["kl"] > 1.5 * settings.target_kl
@@ -135,7 +140,7 @@ def ppo(
             stop=None if settings.target_kl is None else too_far,
         )
         metrics["explained_variance"] = ops.explained_variance(samples.value, samples.target)
-        return LearnerState(params, optimizer_state, settings, key, state.steps.add(size)), metrics
+        return LearnerState(params, optimizer_state, settings, key, state.steps.add(size), scale), metrics
 
     learner = make_learner(init, update, network, settings, given=changes, unused=unused)
     return learner._replace(minibatches=settings.num_minibatches)

@@ -24,7 +24,7 @@ _DEFAULT_HORIZON = 100_000
 
 
 class QSettings(TargetSettings):
-    max_grad_norm: float | None = 10.0
+    max_grad_norm: float | None = None
     initial_epsilon: float = setting(1.0, "First chance of a random action.", at_least=0, at_most=1)
     final_epsilon: float = setting(0.05, "Last chance of a random action.", at_least=0, at_most=1)
     exploration_fraction: float = setting(0.2, "Share of `decay_steps` over which epsilon falls.", above=0)

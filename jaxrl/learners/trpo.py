@@ -21,12 +21,13 @@ from jaxrl.learners.base import Learner, LearnerState, make_learner
 from jaxrl.learners.checks import check_loss, check_minibatches, check_rollout
 from jaxrl.learners.optimizers import Optimizer, OptimizerLike, OptimizerSettings, adam
 from jaxrl.learners.ppo import Loss
-from jaxrl.networks.actor_critic import ActorSettings, TorsoSettings, init_params, make_torso
+from jaxrl.learners.scales import RunningScale, ScaleSettings, start_scale
+from jaxrl.networks.actor_critic import CNN_SETTINGS, ActorSettings, TorsoSettings, init_params, make_torso
 from jaxrl.networks.torsos import dense
 from jaxrl.settings import setting
 
 
-class StepSettings(ActorSettings):
+class StepSettings(ScaleSettings, ActorSettings):
     step_rule: Literal["trust_region", "natural"] = setting("trust_region", "How long the policy's step is.")
     max_kl: float = setting(0.01, "Limit on a step's mean KL divergence.", above=0)
     line_search_steps: int = setting(10, "Most step lengths tried.", at_least=1)
@@ -73,14 +74,18 @@ def improve_policy(
     params: Any,
     rows: Any,
     key: Array,
-    settings: StepSettings,
-) -> tuple[Any, Metrics]:
-    """The trust-region or natural step on `rows`, each of which has an `observation`."""
-    size, fisher_rows = len(rows.observation), None
+    state: LearnerState,
+    unit: Any = 1.0,
+) -> tuple[Any, RunningScale | None, Metrics]:
+    """The trust-region or natural step on `rows`, each of which has an `observation`, and the new scale.
+
+    After a rare batch, weaker gradients take shorter steps. `unit` is what `loss` was divided by.
+    """
+    settings, scale, size, fisher_rows = state.settings, state.scale, len(rows.observation), None
     if settings.fisher_fraction < 1:
         picks = ops.permutation(key, size)[: math.ceil(settings.fisher_fraction * size)]
         fisher_rows = ops.take_rows(rows, picks)
-    return ops.trust_region_step(
+    params, metrics = ops.trust_region_step(
         lambda params, row: actor.distribution(params, row.observation),
         loss,
         params,
@@ -92,13 +97,24 @@ def improve_policy(
         line_search_shrink=settings.line_search_shrink,
         step_size=settings.step_size if settings.step_rule == "natural" else None,
         fisher_batch=fisher_rows,
+        least_norm=0.0 if scale is None else scale.remembered / unit,
     )
+    norm = metrics.pop("natural_norm", 0.0) * unit
+    return (
+        params,
+        scale and scale.add(jnp.nan_to_num(norm, posinf=0.0), state.steps, settings.scale_steps),
+        metrics,
+    )
+
+
+def start_step_scale(settings: StepSettings) -> RunningScale | None:
+    return start_scale(settings) if settings.step_rule == "trust_region" else None
 
 
 def unused_step_settings(settings: StepSettings) -> dict[str, str]:
     if settings.step_rule == "natural":
         return dict.fromkeys(
-            ("max_kl", "line_search_steps", "line_search_shrink"), "with step_rule='natural'"
+            ("max_kl", "line_search_steps", "line_search_shrink", "scale_steps"), "with step_rule='natural'"
         )
     one_try = {"line_search_shrink": "with line_search_steps=1"} if settings.line_search_steps == 1 else {}
     return {"step_size": "unless step_rule='natural'", **one_try}
@@ -135,7 +151,7 @@ def trpo(
         unused |= dict.fromkeys((*CriticSettings.rules(), "gae_lambda"), "with estimator='monte_carlo'")
     elif not actor.has_value:
         critic = nn.Sequential([make_torso(observation_space, settings), dense(1, gain=1.0)])
-        for name in TorsoSettings.rules().keys() - ({"channels"} if settings.torso != "cnn" else set()):
+        for name in TorsoSettings.rules().keys() - (CNN_SETTINGS if settings.torso != "cnn" else set()):
             unused.pop(name, None)
 
     def value(params: Any, observation: Array) -> Array:
@@ -147,13 +163,13 @@ def trpo(
     def forward(params: Any, observation: Array) -> tuple[distrax.Distribution, Array]:
         return actor.distribution(params["actor"], observation), value(params, observation)
 
-    def init(key: Array, settings: TRPOSettings) -> tuple[Any, Any]:
+    def init(key: Array, settings: TRPOSettings) -> tuple[Any, ...]:
         actor_key, critic_key = jax.random.split(key)
         params = {"actor": init_params(actor.network, actor_key, observation_space)}
         if critic is None:
-            return params, None
+            return params, None, start_step_scale(settings)
         params["critic"] = init_params(critic, critic_key, observation_space)
-        return params, descent.init({"critic": params["critic"]}, settings)
+        return params, descent.init({"critic": params["critic"]}, settings), start_step_scale(settings)
 
     def fit_critic(state: LearnerState, samples: Sample, key: Array) -> tuple[Any, Any, Metrics]:
         def critic_loss(params: Any, index: Array) -> tuple[Array, Metrics]:
@@ -179,20 +195,23 @@ def trpo(
         # With values of zero and a lambda of one, GAE is the paper's Monte Carlo estimate of Q.
         estimating = settings.replace(gae_lambda=1.0) if critic is None else settings
         samples = estimate_advantages(forward, state.params, batch, estimating)
+        unit = samples.advantage.std() + 1e-8 if settings.normalize_advantages else 1.0
         if settings.normalize_advantages:
             samples = samples._replace(advantage=standardize(samples.advantage))
 
         def sample_loss(distribution: distrax.Distribution, sample: Sample) -> tuple[Array, Metrics]:
             return loss(distribution, sample.value, sample, settings)
 
-        moved, metrics = improve_policy(
-            actor, sample_loss, state.params["actor"], samples, fisher_key, settings
+        moved, scale, metrics = improve_policy(
+            actor, sample_loss, state.params["actor"], samples, fisher_key, state, unit
         )
         fitted, optimizer_state, fit = (
             ({}, None, {}) if critic is None else fit_critic(state, samples, shuffle_key)
         )
         params = {"actor": moved, **fitted}
-        return LearnerState(params, optimizer_state, settings, key, state.steps.add(size)), metrics | fit
+        return LearnerState(
+            params, optimizer_state, settings, key, state.steps.add(size), scale
+        ), metrics | fit
 
     return make_learner(
         init,

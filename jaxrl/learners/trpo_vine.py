@@ -15,7 +15,7 @@ from jaxrl.envs.spaces import action_example, as_space, encoded_example
 from jaxrl.learners.actors import check_kl, choose_actor
 from jaxrl.learners.base import Learner, LearnerState, make_learner
 from jaxrl.learners.checks import check_shapes
-from jaxrl.learners.trpo import StepSettings, improve_policy, unused_step_settings
+from jaxrl.learners.trpo import StepSettings, improve_policy, start_step_scale, unused_step_settings
 from jaxrl.networks.actor_critic import init_params
 
 
@@ -43,8 +43,8 @@ def trpo_vine(
     if network is not None:
         check_kl(actor, observation_space)
 
-    def init(key: Array, settings: StepSettings) -> tuple[Any, None]:
-        return init_params(actor.network, key, observation_space), None
+    def init(key: Array, settings: StepSettings) -> tuple[Any, ...]:
+        return init_params(actor.network, key, observation_space), None, start_step_scale(settings)
 
     def update(state: LearnerState, batch: Branches) -> tuple[LearnerState, Metrics]:
         check_shapes(
@@ -62,8 +62,8 @@ def trpo_vine(
         # The weights add up to 1, so a baseline changes only the rounding: equal values give exactly zero.
         batch = batch._replace(q_value=batch.q_value - batch.q_value[:, :1])
         key, fisher_key = jax.random.split(state.key)
-        params, metrics = improve_policy(actor, loss, state.params, batch, fisher_key, state.settings)
-        return state._replace(params=params, key=key), metrics
+        params, scale, metrics = improve_policy(actor, loss, state.params, batch, fisher_key, state)
+        return state._replace(params=params, key=key, scale=scale), metrics
 
     unused = actor.unused | unused_step_settings(settings)
     return make_learner(init, update, actor.network, settings, given=changes, unused=unused)

@@ -1,5 +1,6 @@
 """The default actor-critic network, and the settings that shape it."""
 
+import contextlib
 from typing import Any, Literal
 
 import distrax
@@ -11,16 +12,20 @@ from jax import Array
 from jaxrl.envs.nested_spaces import leaf_spaces
 from jaxrl.envs.spaces import Box, Discrete, Nested, Space, action_example, check_spaces, encoded_example
 from jaxrl.errors import ConfigError
-from jaxrl.networks.distributions import MultiCategorical
+from jaxrl.networks.distributions import MultiCategorical, SquashedGaussian
 from jaxrl.networks.heads import CategoricalHead, GaussianHead, MultiCategoricalHead, StateDependentHead
-from jaxrl.networks.torsos import CNN, MLP, Activation, NestedCNN, Precision, dense, is_image
+from jaxrl.networks.torsos import CNN, MLP, Activation, ChannelAxis, NestedCNN, Precision, dense, is_image
 from jaxrl.settings import Settings, setting
+
+CNN_SETTINGS = {"channels", "channel_axis"}
+_BOUNDED = SquashedGaussian, distrax.Transformed, distrax.Beta, distrax.Uniform, distrax.Deterministic
 
 
 class TorsoSettings(Settings):
     torso: Literal["mlp", "cnn"] = setting("mlp", "The kind of network.")
     hidden_sizes: tuple[int, ...] = setting((64, 64), "Widths of the dense layers.", at_least=1)
     channels: tuple[int, ...] = setting((16,), "Widths of the convolutions.", at_least=1)
+    channel_axis: ChannelAxis = setting("auto", "Where an image has its channels; auto goes by its shape.")
     activation: Activation = setting("tanh", "Applied after each hidden layer.")
     layer_norm: bool = setting(False, "Normalise each hidden layer before its activation.")
     precision: Precision = setting(
@@ -93,6 +98,7 @@ def make_torso(observation_space: Space, settings: TorsoSettings) -> nn.Module:
         settings.activation,
         settings.layer_norm,
         settings.precision,
+        settings.channel_axis,
     )
     return NestedCNN(observation_space, *layers) if isinstance(observation_space, Nested) else CNN(*layers)
 
@@ -132,9 +138,9 @@ def unused_network_settings(
     """The network settings that would change nothing, with the reason for each."""
     if network is not None:
         return dict.fromkeys(ActorCriticSettings.rules(), "with your own network=")
-    unused = {}
+    unused: dict[str, str] = {}
     if settings.torso != "cnn":
-        unused["channels"] = "unless torso='cnn'"
+        unused |= dict.fromkeys(CNN_SETTINGS, "unless torso='cnn'")
     if not settings.hidden_sizes:
         unused["precision"] = "without hidden dense layers"
     if not getattr(settings, "gsde", False):
@@ -146,6 +152,25 @@ def unused_network_settings(
 
 def init_params(network: nn.Module, key: Array, observation_space: Space) -> Any:
     return network.init(key, jnp.zeros(encoded_example(observation_space).shape, jnp.float32))
+
+
+def bounds_its_actions(network: Any, observation_space: Space) -> bool:
+    """Whether a user's network gives a kind of distribution whose samples have bounds."""
+    kinds = []
+
+    def look() -> None:
+        output = network.init_with_output(
+            jax.random.key(0), jnp.zeros(encoded_example(observation_space).shape)
+        )[0]
+        distribution = output[0] if isinstance(output, tuple) else output
+        kinds.append(
+            type(distribution.distribution if isinstance(distribution, distrax.Independent) else distribution)
+        )
+
+    # `check_network` explains a network that cannot be called.
+    with contextlib.suppress(Exception):
+        jax.eval_shape(look)
+    return any(kind in _BOUNDED for kind in kinds)
 
 
 def check_network(

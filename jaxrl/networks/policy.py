@@ -1,5 +1,6 @@
 """A trained policy: everything needed to go from a raw observation to an action."""
 
+import dataclasses
 import os
 import reprlib
 from typing import Any
@@ -13,7 +14,8 @@ from jax import Array
 
 from jaxrl import ops
 from jaxrl.envs.adapter import Env
-from jaxrl.envs.spaces import Bounds, Nested, Space, encoded_example, mask_size
+from jaxrl.envs.bounds import Confined
+from jaxrl.envs.spaces import Bounds, Box, Nested, Space, encoded_example, mask_size
 from jaxrl.errors import ConfigError
 from jaxrl.networks.exploration import draw_noise, sample_with
 from jaxrl.networks.masks import apply_network
@@ -30,6 +32,7 @@ class Policy:
     network: nn.Module = struct.field(pytree_node=False)
     observation_space: Space = struct.field(pytree_node=False)
     action_space: Space = struct.field(pytree_node=False)
+    observation_clip: float | None = struct.field(pytree_node=False, default=None)
 
     def __call__(self, observation: Any, key: Array | None = None) -> Any:
         """The action, as the environment takes it, for one raw observation. `vmap` it for many."""
@@ -77,7 +80,7 @@ class Policy:
         """Encoded observations, `[..., *shape]`, as a learner gets them. An action mask stays as it is."""
         if self.normalizer is None:
             return encoded
-        normalized = ops.normalize(self.normalizer, encoded)
+        normalized = ops.normalize(self.normalizer, encoded, limit=self.observation_clip)
         if size := mask_size(self.observation_space):
             return jnp.concatenate([normalized[..., :-size], encoded[..., -size:]], -1, jnp.float32)
         return normalized
@@ -104,15 +107,19 @@ def check_is_policy(policy: Any) -> None:
         raise ConfigError(f"Expected a Policy, such as run.policy(), but got {type(policy).__name__}.")
 
 
-def check_fits(policy: Policy, env: Env) -> None:
-    spaces = policy.observation_space, env.observation_space
+def fit_to(policy: Policy, env: Env) -> Policy:
+    """The policy, kept within the bounds of `env`; or a `ConfigError` if their spaces differ."""
+    seen, given = (policy.observation_space, env.observation_space), (policy.action_space, env.action_space)
     # Entries of the same total size may still mean other things.
-    layouts = {space if isinstance(space, Nested) else encoded_example(space).shape for space in spaces}
-    if len(layouts) > 1 or policy.action_space != env.action_space:
+    layouts = {space if isinstance(space, Nested) else encoded_example(space).shape for space in seen}
+    actions = {space.shape if isinstance(space, Box) else space for space in given}
+    if len(layouts) > 1 or len(actions) > 1:
         raise ConfigError(
             f"The policy maps {policy.observation_space} to {policy.action_space}, but {env.name} "
             f"needs {env.observation_space} to {env.action_space}."
         )
+    allowed = env.bounds()
+    return dataclasses.replace(policy, bounds=allowed and Confined(policy.bounds or allowed, allowed))  # type: ignore[arg-type]
 
 
 def _check_key(key: Any) -> None:

@@ -1,6 +1,7 @@
 """A policy on disk: a NumPy archive of arrays with a JSON header. It never names code to import."""
 
 import dataclasses
+import io
 import json
 from typing import Any
 
@@ -12,11 +13,14 @@ from flax import traverse_util
 
 from jaxrl import files, ops
 from jaxrl.envs import spaces
+from jaxrl.envs.bounds import SoftBounds
 from jaxrl.errors import ConfigError
 from jaxrl.networks import actor_critic, explorers, heads, recurrent, torsos
 from jaxrl.networks.policy import Policy
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# What version 1 did, which it had no need to write down.
+_VERSION_1 = {"observation_clip": 10.0, "soft_bounds": False}
 
 # The only classes that a file can ask for.
 _BUILT_IN = {
@@ -50,19 +54,26 @@ _BUILT_IN = {
 
 
 def save_policy(policy: Policy, path: files.PathLike) -> None:
+    with files.replacing(path) as file:
+        file.write(policy_bytes(policy))
+
+
+def policy_bytes(policy: Policy) -> bytes:
     header = {
         "format_version": FORMAT_VERSION,
         "network": _describe(policy.network),
         "observation_space": _describe(policy.observation_space),
         "action_space": _describe(policy.action_space),
+        "observation_clip": policy.observation_clip,
+        "soft_bounds": isinstance(policy.bounds, SoftBounds),
     }
     arrays = {"params": policy.params}
     for name in ("normalizer", "bounds"):
         if (part := getattr(policy, name)) is not None:
             arrays[name] = part._asdict()
     named = traverse_util.flatten_dict(arrays, sep="/")
-    with files.replacing(path) as file:
-        np.savez(file, header=np.array(json.dumps(header)), **named)
+    np.savez(file := io.BytesIO(), header=np.array(json.dumps(header)), **named)
+    return file.getvalue()
 
 
 def load_policy(path: files.PathLike, network: nn.Module | None = None) -> Policy:
@@ -79,15 +90,18 @@ def read_policies(path: files.PathLike, network: nn.Module | None = None) -> Pol
         archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
         header = json.loads(str(archive["header"]))
         files.check_version(header, FORMAT_VERSION, path)
+        header |= _VERSION_1 if header["format_version"] == 1 else {}
+        bounds = SoftBounds if header["soft_bounds"] else spaces.Bounds
         named = {name: archive[name] for name in archive if name != "header"}
         arrays = traverse_util.unflatten_dict(named, sep="/")
         policy = Policy(
             params=arrays["params"],
             normalizer=ops.Moments(**arrays["normalizer"]) if "normalizer" in arrays else None,
-            bounds=spaces.Bounds(**arrays["bounds"]) if "bounds" in arrays else None,
+            bounds=bounds(**arrays["bounds"]) if "bounds" in arrays else None,
             network=_build_network(header["network"], network),
             observation_space=_build(header["observation_space"]),
             action_space=_build(header["action_space"]),
+            observation_clip=header["observation_clip"],
         )
         _member_axes(policy, path)
     return policy
@@ -149,4 +163,7 @@ def _build(description: Any) -> Any:
     kind = fields.pop("kind")
     if kind == "custom":
         raise ConfigError("This policy was trained with your own network. Pass it as network=.")
+    if kind in ("CNN", "NestedCNN"):
+        # Version 1 read every image so.
+        fields.setdefault("channel_axis", "last")
     return _BUILT_IN[kind](**fields)

@@ -13,6 +13,7 @@ from jaxrl.envs.spaces import Nested
 from jaxrl.networks.initializers import orthogonal
 
 Activation = Literal["tanh", "relu", "elu", "gelu", "swish"]
+ChannelAxis = Literal["auto", "first", "last"]
 Precision = Literal["default", "bfloat16"]
 
 _PRODUCTS: dict[str, Any] = {"default": None, "bfloat16": jax.lax.DotAlgorithmPreset.BF16_BF16_F32}
@@ -49,7 +50,7 @@ class MLP(nn.Module):
 
 
 class CNN(nn.Module):
-    """3x3 convolutions over a `[height, width, channels]` image, then an MLP.
+    """3x3 convolutions over an image, then an MLP.
 
     A convolution has stride 2 while the image is over 16 pixels on both sides.
     """
@@ -59,10 +60,13 @@ class CNN(nn.Module):
     activation: Activation = "relu"
     layer_norm: bool = False
     precision: Precision = "default"
+    channel_axis: ChannelAxis = "auto"
 
     @nn.compact
     def __call__(self, observation: Array) -> Array:
         image = observation.reshape(*observation.shape[:2], -1)
+        if observation.ndim == 3 and _has_channels_first(observation.shape, self.channel_axis):
+            image = jnp.moveaxis(image, 0, -1)
         for size in self.channels:
             convolution = nn.Conv(
                 size,
@@ -84,11 +88,13 @@ class NestedCNN(nn.Module):
     activation: Activation = "relu"
     layer_norm: bool = False
     precision: Precision = "default"
+    channel_axis: ChannelAxis = "auto"
 
     @nn.compact
     def __call__(self, observation: Array) -> Array:
+        layers = self.channels, (), self.activation, self.layer_norm
         parts = [
-            CNN(self.channels, (), self.activation, self.layer_norm)(part) if is_image(part) else part.ravel()
+            CNN(*layers, channel_axis=self.channel_axis)(part) if is_image(part) else part.ravel()
             for part in jax.tree.leaves(self.space.unflatten(observation))
         ]
         return MLP(self.hidden_sizes, self.activation, self.layer_norm, self.precision)(
@@ -98,6 +104,14 @@ class NestedCNN(nn.Module):
 
 def is_image(array: Array) -> bool:
     return array.ndim in (2, 3)
+
+
+def _has_channels_first(shape: tuple[int, ...], axis: ChannelAxis) -> bool:
+    """By its shape, the picture is the two neighbouring sides that are equal or, failing that, the longer."""
+    first, middle, last = shape
+    if axis != "auto":
+        return axis == "first"
+    return first != middle and (middle == last or first < min(middle, last))
 
 
 def _activate(values: Array, activation: Activation, layer_norm: bool) -> Array:

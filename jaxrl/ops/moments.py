@@ -6,6 +6,8 @@ import chex
 import jax.numpy as jnp
 from jax import Array
 
+_KNEE = 10.0
+
 
 class Moments(NamedTuple):
     """Mean and population variance of the `count` samples seen so far."""
@@ -42,7 +44,14 @@ def update_moments(moments: Moments, samples: Array) -> Moments:
     )
 
 
-def normalize(moments: Moments, value: Array, *, limit: float = 10.0) -> Array:
-    """(value - mean) / std for `value`, `[..., *shape]`, clipped to +-`limit`."""
+def normalize(moments: Moments, value: Array, *, limit: float | None = None) -> Array:
+    """z = (value - mean) / std for `value`, `[..., *shape]`.
+
+    Beyond 10, its size is 10 (1 + log(|z| / 10)), so outliers stay moderate and still differ. With a
+    `limit`, it is clipped to that instead.
+    """
     mean, variance = (jnp.broadcast_to(x, jnp.shape(value)) for x in moments[:2])
-    return jnp.clip((value - mean) / jnp.sqrt(variance + 1e-8), -limit, limit)
+    score = (value - mean) / jnp.sqrt(variance + 1e-8)
+    if limit is not None:
+        return jnp.clip(score, -limit, limit)
+    return jnp.clip(score, -_KNEE, _KNEE) * (1 + jnp.log(jnp.maximum(jnp.abs(score) / _KNEE, 1.0)))

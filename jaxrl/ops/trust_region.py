@@ -87,12 +87,14 @@ def trust_region_step(
     line_search_shrink: ArrayLike = 0.8,
     step_size: ArrayLike | None = None,
     fisher_batch: Any = None,
+    least_norm: ArrayLike = 0.0,
 ) -> tuple[Any, dict[str, Array]]:
     """Lower the mean loss over the rows of `batch`, within a mean KL of `max_kl`: (params, metrics).
 
     `policy(params, row)` gives a distrax distribution, and `loss(distribution, row)` gives the
     negated surrogate and a dict of metrics. F is averaged over `fisher_batch`, all rows by default.
-    With `step_size` this is the natural policy gradient: no KL limit and no line search.
+    With `step_size` this is the natural policy gradient: no KL limit and no line search. Otherwise, a
+    gradient whose "natural_norm", sqrt(g' F^-1 g), is below `least_norm` takes that share of the full step.
     """
 
     def row_loss(params: Any, row: Any) -> tuple[Array, dict[str, Array]]:
@@ -104,6 +106,12 @@ def trust_region_step(
     step, residual = natural_step(
         fisher, gradient, max_kl=max_kl, step_size=step_size, iterations=cg_iterations
     )
+    if step_size is None:
+        norm = _dot(gradient, step) / jnp.sqrt(2 * max_kl)
+        step = optax.tree.scale(
+            jnp.where(norm < least_norm, norm / jnp.maximum(least_norm, 1e-30), 1.0), step
+        )
+        metrics = {**metrics, "natural_norm": norm}
 
     def measure(fraction: Array) -> tuple[Array, Array]:
         moved = optax.tree.add_scale(params, fraction, step)

@@ -14,7 +14,7 @@ from jaxrl import files
 from jaxrl.envs.adapter import Env
 from jaxrl.envs.make import make_env
 from jaxrl.errors import ConfigError
-from jaxrl.networks.policy import Policy, check_fits, check_is_policy
+from jaxrl.networks.policy import Policy, check_is_policy, fit_to
 from jaxrl.reports import frames
 from jaxrl.settings import Settings, setting
 
@@ -66,7 +66,7 @@ def render(
     if draw is not None and not callable(draw):
         raise ConfigError(f"draw must be a function from an observation to a picture, but got {draw!r}.")
     env = make_env(env, env_params, env_kwargs)
-    check_fits(policy, env)
+    policy = fit_to(policy, env)
     draw = draw or frames.find_painter(env)
 
     moments = list(itertools.islice(_play(env, policy, settings.seed, greedy), settings.max_steps + 1))

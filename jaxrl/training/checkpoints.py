@@ -15,7 +15,7 @@ import numpy as np
 from jaxrl import files
 from jaxrl.errors import ConfigError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KEPT = 2
 
 

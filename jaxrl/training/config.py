@@ -1,6 +1,7 @@
 """A job as plain data, with the same names in TOML, JSON, flags and Python."""
 
 import json
+import math
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,8 +15,9 @@ from jaxrl.algorithms import ALGORITHMS
 from jaxrl.assembly import PARTS, Algorithm, Recipe
 from jaxrl.envs.adapter import Env
 from jaxrl.envs.make import make_env
-from jaxrl.envs.names import names_code
-from jaxrl.errors import ConfigError, unknown_name
+from jaxrl.envs.names import names_code, proper_name
+from jaxrl.envs.parameters import differences, param_names
+from jaxrl.errors import ConfigError, find_name, unknown_name
 from jaxrl.training.job import Job, RunSettings, as_arguments
 
 TABLES = ("sweep", "env_params", "env_kwargs")
@@ -40,11 +42,14 @@ def describe(job: Job) -> dict[str, Any]:
     custom = list(algo.parts)
     if ALGORITHMS.get(algo.name) is not algo.recipe:
         custom.append("algorithm")
-    if algo.env.arguments is not None and _is_plain(algo.env.arguments):
-        config |= algo.env.arguments
-    if "env_kwargs" not in config or names_code(algo.env.name):
+    env = algo.env
+    # An object's parameters are saved too, though only code can bring the object back.
+    arguments = env.arguments or {"env_params": differences(env.params, env.defaults)}
+    is_whole = _is_plain(arguments) and (env.params is env.defaults or bool(param_names(env.params)))
+    config |= arguments if is_whole else {}
+    if "env_kwargs" not in config or names_code(env.name):
         custom.append("env")
-    if "env_kwargs" not in config and names_code(algo.env.name):
+    if not is_whole and (env.kwargs is None or names_code(env.name)):
         # Naming the module again would not bring these back.
         custom.append("env arguments")
     config["custom"] = custom
@@ -53,9 +58,7 @@ def describe(job: Job) -> dict[str, Any]:
 
 
 def find_recipe(name: Any) -> Recipe:
-    if not isinstance(name, str) or name not in ALGORITHMS:
-        raise unknown_name("algorithm", name, ALGORITHMS)
-    return ALGORITHMS[name]
+    return ALGORITHMS[find_name("algorithm", name, ALGORITHMS)]
 
 
 def with_env(config: Mapping[str, Any], env: str | None) -> dict[str, Any]:
@@ -85,21 +88,32 @@ def member_env(summary: Mapping[str, Any], member: int, env: str | None = None) 
             "This run's environment took arguments that a file cannot hold. Use jaxrl.evaluate."
         )
     was_object = "env" in saved.get("custom", ()) and not names_code(saved["env"])
-    if config["env"] != saved["env"] and not was_object:
+    if proper_name(config["env"]) != saved["env"] and not was_object:
         return make_env(env)
     swept = as_arguments(summary["members"][member]["settings"]).get("env_params", {})
-    return make_env(config["env"], config.get("env_params", {}) | swept or None, config.get("env_kwargs"))
+    return make_env(
+        config["env"], config.get("env_params", {}) | swept or None, config.get("env_kwargs"), saved=True
+    )
 
 
-def build(config: Mapping[str, Any], env: str | None = None) -> tuple[Algorithm, dict[str, Any]]:
-    """The algorithm that `config` names, and the arguments for `train`. `env` is as in `with_env`."""
-    config = with_env(config, env)
-    if custom := config["custom"]:
+def check_needs_no_code(config: Mapping[str, Any], env: str | None) -> None:
+    if custom := with_env(config, env)["custom"]:
         parts = " and ".join(map(str, custom))
         raise ConfigError(
             f"This run was built in Python with its own {parts}, which a file cannot hold. Build the "
             "algorithm again, and pass it to jaxrl.train or as algo= to jaxrl.resume."
         )
+
+
+def build(
+    config: Mapping[str, Any], env: str | None = None, *, saved: bool = False
+) -> tuple[Algorithm, dict[str, Any]]:
+    """The algorithm that `config` names, and the arguments for `train`.
+
+    `env` is as in `with_env`, and `saved` as in `make_env`.
+    """
+    check_needs_no_code(config, env)
+    config = with_env(config, env)
     for name in ("algorithm", "env"):
         if name not in config:
             raise ConfigError(f"Name the {name}, as in: jaxrl train ppo CartPole-v1")
@@ -116,6 +130,10 @@ def build(config: Mapping[str, Any], env: str | None = None) -> tuple[Algorithm,
     for name, values in config.get("sweep", {}).items():
         if name in recipe.settings_class.rules() and isinstance(values, list) and values:
             options[name] = values[0]
+    if saved:
+        options["env"] = make_env(
+            *(options.pop(x, None) for x in ("env", "env_params", "env_kwargs")), saved=True
+        )
     return recipe(**options), arguments
 
 
@@ -145,5 +163,5 @@ def _is_plain(value: Any) -> bool:
     return (
         all(map(_is_plain, value))
         if isinstance(value, list | tuple)
-        else type(value) in (str, bool, int, float)
+        else type(value) in (str, bool, int) or (type(value) is float and math.isfinite(value))
     )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,14 +10,16 @@ import jax
 import numpy as np
 
 from jaxrl.collectors.episodes import episode_returns
+from jaxrl.envs.adapter import Env
+from jaxrl.envs.legacy import LIMIT_NAMES, time_limit
 from jaxrl.envs.make import make_env
 from jaxrl.envs.names import names_code
 from jaxrl.kernels import Backend
-from jaxrl.networks.policy import Policy, check_fits, check_is_policy
+from jaxrl.networks.policy import Policy, check_is_policy, fit_to
 from jaxrl.training.job import RunSettings
 
 # Ends the episodes of an environment that has no time limit of its own.
-MAX_EPISODE_STEPS = 100_000
+_MAX_EPISODE_STEPS = 100_000
 
 _play = jax.jit(episode_returns, static_argnames=("env", "episodes", "max_steps", "greedy", "backend"))
 
@@ -28,22 +31,46 @@ def evaluate(
     seed: int = 0,
     *,
     greedy: bool = True,
+    max_steps: int | None = None,
     backend: str = "auto",
     env_params: Any = None,
     env_kwargs: Mapping[str, Any] | None = None,
 ) -> np.ndarray:
-    """The undiscounted return of each of `episodes` whole episodes."""
+    """The undiscounted return of each of `episodes` whole episodes.
+
+    One that passes `max_steps` is cut off, with a warning. By default that is 100,000 steps, or the
+    environment's time limit if that is later.
+    """
     check_is_policy(policy)
     backend = Backend(backend).name
     rules = RunSettings.rules()
     episodes = dataclasses.replace(rules["eval_episodes"], name="episodes").parse(episodes)
+    max_steps = dataclasses.replace(rules["eval_max_steps"], name="max_steps").parse(max_steps)
     key = jax.random.key(rules["seed"].parse(seed))
     if isinstance(env, str) and not names_code(env) and env_params is None and env_kwargs in (None, {}):
         env = _plain_env(env)
     env = make_env(env, env_params, env_kwargs)
-    check_fits(policy, env)
-    options = {"episodes": episodes, "max_steps": MAX_EPISODE_STEPS, "greedy": greedy, "backend": backend}
-    return np.array(_play(env, policy, key, env.traced_params(), **options))
+    policy = fit_to(policy, env)
+    max_steps = max_steps or longest_episode(env)
+    options = {"episodes": episodes, "max_steps": max_steps, "greedy": greedy, "backend": backend}
+    returns, is_cut = _play(env, policy, key, env.traced_params(), **options)
+    if cut := int(is_cut.sum()):
+        warn_of_cuts(cut, episodes, max_steps, "max_steps")
+    return np.array(returns)
+
+
+def longest_episode(env: Env, swept: Mapping[str, np.ndarray] = {}) -> int:
+    """The default cap, which is past every time limit. Some environments end one step after theirs."""
+    limits = [time_limit(env.source, env.params) or 0, *(swept[x].max() for x in LIMIT_NAMES if x in swept)]
+    return int(min(max(_MAX_EPISODE_STEPS, float(max(limits)) + 1), 2**31 - 1))
+
+
+def warn_of_cuts(cut: int, episodes: int, max_steps: int, argument: str) -> None:
+    warnings.warn(
+        f"{cut:,} of {episodes:,} episodes had not ended after {max_steps:,} steps, so their returns cover "
+        f"only those. Raise {argument}, or give the environment a time limit.",
+        stacklevel=3,
+    )
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """What a call to `train` asks for, checked, and laid out as members."""
 
+import collections
 import dataclasses
 import itertools
 import math
@@ -10,7 +11,7 @@ import jax
 import numpy as np
 
 from jaxrl.assembly import Algorithm
-from jaxrl.envs.make import param_names, replace_params
+from jaxrl.envs.parameters import param_names, replace_params
 from jaxrl.envs.spaces import as_space
 from jaxrl.errors import ConfigError, unknown_name
 from jaxrl.settings import Settings, refuse_unused, setting
@@ -29,6 +30,12 @@ class RunSettings(Settings):
     seeds: int = setting(1, "How many seeds to train.", at_least=1, at_most=MAX_MEMBERS)
     seed: int = setting(0, "The first seed; the others follow it.", at_least=0, at_most=2**31 - 1)
     eval_episodes: int = setting(128, "Greedy episodes in each evaluation.", at_least=1, at_most=1_000_000)
+    eval_max_steps: int | None = setting(
+        None,
+        "Cut an evaluation's episodes here; by default at 100,000 steps, or the time limit if that is later.",
+        at_least=1,
+        at_most=2**31 - 1,
+    )
     eval_every: int | None = setting(None, "Also evaluate after every so many steps.", at_least=1)
     checkpoint_seconds: float = setting(60.0, "Time between checkpoints.", static=True, at_least=0)
 
@@ -74,12 +81,13 @@ def plan(
     """Cross the sweep with the seeds.
 
     `decay_steps` is for schedules that have none of their own. In a sweep of static settings, a cohort
-    varies `member_algo(its first member)` if that is given, and otherwise `algo`.
+    varies `member_algo(its first member)` if that is given, and otherwise `algo`. That marks a saved run,
+    whose sweep is taken as it is.
     """
     check_is_algorithm(algo)
-    steps = run.steps or algo.default_steps
-    decay_steps = decay_steps or steps
     axes = _parse_sweep(algo, {} if sweep is None else sweep)
+    if member_algo is None:
+        _check_members_differ(algo, axes)
     if (count := run.seeds * math.prod(map(len, axes.values()))) > MAX_MEMBERS:
         raise ConfigError(f"The sweep and seeds make {count:,} members, but the limit is {MAX_MEMBERS:,}.")
     members = [
@@ -92,12 +100,15 @@ def plan(
     for index, member in enumerate(members):
         grouped.setdefault(tuple(member.swept[name] for name in static), []).append(index)
 
-    cohorts = []
-    for values, indices in grouped.items():
-        built = algo
-        if static:
-            base = member_algo(indices[0]) if member_algo else algo
-            built = base.rebuild(**as_arguments(dict(zip(static, values, strict=True))))
+    def build(values: tuple[Any, ...], first: int) -> Algorithm:
+        base = member_algo(first) if member_algo and static else algo
+        return base.rebuild(**as_arguments(dict(zip(static, values, strict=True)))) if static else base
+
+    algos = [build(values, indices[0]) for values, indices in grouped.items()]
+    # Presets can differ between cohorts. All get the longest budget, whatever their order.
+    steps = run.steps or max(built.default_steps for built in algos)
+    decay_steps, cohorts = decay_steps or steps, []
+    for built, indices in zip(algos, grouped.values(), strict=True):
         refuse_unused(axes, built.unused)
         _check_budget(built, steps, run.eval_every)
         traced = {
@@ -163,6 +174,17 @@ def _parse_sweep(algo: Algorithm, sweep: Any) -> dict[str, list[Any]]:
             raise ConfigError(f"{name} is swept twice.")
         axes[name] = parsed
     return axes
+
+
+def _check_members_differ(algo: Algorithm, axes: Mapping[str, list[Any]]) -> None:
+    algo.env.refuse_unread(as_arguments(axes).get("env_params", ()))
+    for name, values in axes.items():
+        value, count = collections.Counter(values).most_common(1)[0]
+        if count > 1:
+            advice = "For repeats, raise seeds."
+            if isinstance(value, tuple):
+                value, advice = list(value), f"A list goes in brackets, as in {name}=[64,64],[128,128]."
+            raise ConfigError(f"The sweep of {name} has {value} more than once. {advice}")
 
 
 def _is_traced(algo: Algorithm, name: str, values: list[Any]) -> bool:

@@ -11,9 +11,10 @@ from jaxrl.errors import ConfigError
 from jaxrl.networks.policy import Policy
 from jaxrl.training import curves, hosts, memory
 from jaxrl.training.blocks import Carry
-from jaxrl.training.job import Cohort, Job
+from jaxrl.training.evaluation import longest_episode, warn_of_cuts
+from jaxrl.training.job import Cohort, Job, as_arguments
 from jaxrl.training.layout import available_devices, choose_layout
-from jaxrl.training.program import Blueprint, Program, blueprint, program
+from jaxrl.training.program import Blueprint, Evaluation, Program, blueprint, program
 
 
 class Population:
@@ -34,12 +35,15 @@ class Population:
             )
             for cohort, traced in self._cohorts()
         ]
+        self.evaluation = evaluation_of(job)
+        self.cut_episodes = np.zeros(len(job.members), int)
+        """Of each member, in the last evaluation."""
         self._programs: list[Program] = []
         self._carries: list[Carry] = []
 
     def begin_compiling(self) -> None:
         self._programs = [
-            program(traced, layout, self.job.run.eval_episodes)
+            program(traced, layout, self.evaluation)
             for traced, layout in zip(self.blueprints, self.layouts, strict=True)
         ]
 
@@ -85,11 +89,16 @@ class Population:
         """Each member's mean greedy return; NaN if it has failed."""
         returns = np.empty(len(self.job.members), np.float32)
         for i, cohort in enumerate(self.job.cohorts):
-            means = self._programs[i].evaluate.result()(
+            means, cuts = self._programs[i].evaluate.result()(
                 self._carries[i].state, self.layouts[i].place(cohort.seeds)
             )
             returns[cohort.indices] = hosts.fetch(means)[: len(cohort.indices)]
-        returns[list(self.failures())] = np.nan
+            self.cut_episodes[cohort.indices] = hosts.fetch(cuts)[: len(cohort.indices)]
+        failed = list(self.failures())
+        returns[failed], self.cut_episodes[failed] = np.nan, 0
+        if cut := int(self.cut_episodes.sum()):
+            episodes, max_steps = self.evaluation
+            warn_of_cuts(cut, episodes * len(returns), max_steps, "eval_max_steps")
         return returns
 
     def env_steps(self) -> np.ndarray:
@@ -159,6 +168,11 @@ class Population:
 
 def blueprint_of(cohort: Cohort) -> Blueprint:
     return blueprint(cohort.algo, tuple((name, values.dtype) for name, values in _inputs(cohort)[1].items()))
+
+
+def evaluation_of(job: Job) -> Evaluation:
+    caps = (longest_episode(x.algo.env, as_arguments(x.traced).get("env_params", {})) for x in job.cohorts)
+    return Evaluation(job.run.eval_episodes, job.run.eval_max_steps or max(caps))
 
 
 def name_arrays(carries: list[Carry]) -> dict[str, Any]:

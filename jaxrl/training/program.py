@@ -16,11 +16,11 @@ from jaxrl import hardware, ops
 from jaxrl.assembly import Algorithm, State
 from jaxrl.collectors.base import Metrics
 from jaxrl.collectors.episodes import episode_returns
+from jaxrl.envs.parameters import replace_params
 from jaxrl.errors import ConfigError
 from jaxrl.ops import shards
 from jaxrl.training import blocks, curves, memory
 from jaxrl.training.blocks import Carry, Failure
-from jaxrl.training.evaluation import MAX_EPISODE_STEPS
 from jaxrl.training.job import as_arguments
 from jaxrl.training.layout import Layout
 
@@ -45,6 +45,11 @@ def compiler_options() -> dict[str, Any]:
     return dict({"cpu": _CPU_OPTIONS, "gpu": _GPU_OPTIONS}.get(hardware.current().platform, {}))
 
 
+class Evaluation(NamedTuple):
+    episodes: int
+    max_steps: int
+
+
 class Program(NamedTuple):
     """Three functions, each ready once XLA has compiled it in the background."""
 
@@ -53,7 +58,7 @@ class Program(NamedTuple):
     start: Future[Any]
     """(seeds, traced settings) -> carry"""
     evaluate: Future[Any]
-    """(state, seeds) -> mean returns"""
+    """(state, seeds) -> mean returns, and how many episodes were cut off"""
     devices: int
 
     def working_bytes(self) -> int:
@@ -93,18 +98,18 @@ class Blueprint:
         """Updates in a block, for a group of this many members."""
         return blocks.block_length(self._jaxpr.jaxpr, self.state, self.algo.steps_per_update, members)
 
-    def compile(self, layout: Layout, eval_episodes: int) -> Program:
+    def compile(self, layout: Layout, evaluation: Evaluation) -> Program:
         options = compiler_options()
         if layout.mesh.size == 1 and self.parameters > _LARGE_NETWORK:
             # Kernels this large gain from XLA's own order, which runs them side by side on idle cores.
             options.pop("xla_cpu_scheduler_type", None)
         # XLA compiles the largest function while Python traces the others.
         advance, start, evaluate = (
-            _COMPILER.submit(traced.lower().compile, options) for traced in self.trace(layout, eval_episodes)
+            _COMPILER.submit(traced.lower().compile, options) for traced in self.trace(layout, evaluation)
         )
         return Program(advance, start, evaluate, layout.mesh.size)
 
-    def trace(self, layout: Layout, eval_episodes: int) -> Iterator[jax.stages.Traced]:
+    def trace(self, layout: Layout, evaluation: Evaluation) -> Iterator[jax.stages.Traced]:
         """The functions of a `Program`, each traced when it is asked for."""
 
         def batch(tree: Any) -> Any:
@@ -124,8 +129,8 @@ class Blueprint:
             return _update_groups(lambda group: self._advance(group, limit, width), layout, carry)
 
         @ops.with_fewer_launches
-        def evaluate(*inputs: Any) -> Array:
-            return _map_groups(functools.partial(self._evaluate, episodes=eval_episodes), layout, inputs)
+        def evaluate(*inputs: Any) -> Any:
+            return _map_groups(functools.partial(self._evaluate, evaluation=evaluation), layout, inputs)
 
         own, shared = layout.spec, PartitionSpec()
         carry, inputs = batch(self.carry), batch(self._inputs)
@@ -144,7 +149,11 @@ class Blueprint:
         yield trace(evaluate, (carry.state, inputs[0]))
 
     def _init_member(self, seed: Array, traced: dict[str, Array]) -> State:
-        return self.algo.init(jax.random.key(seed), **as_arguments(traced))
+        arguments = as_arguments(traced)
+        # As whole parameters: `plan` has checked their names.
+        if "env_params" in arguments:
+            arguments["env_params"] = replace_params(self.algo.env.params, arguments["env_params"])
+        return self.algo.init(jax.random.key(seed), **arguments)
 
     def _start(self, seed: Array, traced: dict[str, Array]) -> Carry:
         healthy = Failure(jnp.int32(-1), ops.Counter.of(0))
@@ -171,19 +180,20 @@ class Blueprint:
         )
         return _each(advance)(group)
 
-    def _evaluate(self, state: State, seed: Array, *, episodes: int) -> Array:
+    def _evaluate(self, state: State, seed: Array, *, evaluation: Evaluation) -> tuple[Array, Array]:
         key = jax.random.fold_in(jax.random.key(seed), _EVALUATION_STREAM)
         policy, env_params = self.algo.policy(self.with_keys(state)), state.collector.env_params
-        return episode_returns(
+        returns, is_cut = episode_returns(
             self.algo.env,
             policy,
             key,
             env_params,
-            episodes=episodes,
-            max_steps=MAX_EPISODE_STEPS,
+            episodes=evaluation.episodes,
+            max_steps=evaluation.max_steps,
             greedy=True,
             backend=self.algo.backend.name,
-        ).mean()
+        )
+        return returns.mean(), is_cut.sum()
 
 
 def blueprint(algo: Algorithm, traced: tuple[tuple[str, np.dtype], ...]) -> Blueprint:
@@ -197,9 +207,9 @@ def _blueprint(algo: Algorithm, traced: tuple[tuple[str, np.dtype], ...], settin
 
 
 @functools.lru_cache(maxsize=16)
-def program(blueprint: Blueprint, layout: Layout, eval_episodes: int) -> Program:
+def program(blueprint: Blueprint, layout: Layout, evaluation: Evaluation) -> Program:
     """Cached, so that training the same algorithm again compiles nothing."""
-    return blueprint.compile(layout, eval_episodes)
+    return blueprint.compile(layout, evaluation)
 
 
 def _trace_once(function: Callable[..., Any], *shapes: Any) -> tuple[Callable[..., Any], Any, Any]:

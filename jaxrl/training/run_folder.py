@@ -17,14 +17,15 @@ from jaxrl import files, reports
 from jaxrl.assembly import Algorithm
 from jaxrl.errors import ConfigError
 from jaxrl.networks.policy import Policy
-from jaxrl.networks.policy_file import read_policies
+from jaxrl.networks.policy_file import policy_bytes, read_policies
 from jaxrl.training import checkpoints, config
 from jaxrl.training.blocks import Carry
 from jaxrl.training.job import Job, RunSettings, as_arguments, check_is_algorithm, plan
+from jaxrl.training.migrations import first_version, implied_settings
 from jaxrl.training.population import blueprint_of, fit_arrays
 from jaxrl.training.run import Run
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _LOCK = ".lock"
 
 
@@ -55,24 +56,28 @@ def claim(folder: Path, *, new: bool) -> Iterator[None]:
         lock.release()
 
 
-def write_summary(folder: Path, summary: Mapping[str, Any]) -> None:
-    """The summary goes last, so that whatever it describes is already there."""
-    files.write_text(folder / "summary.json", json.dumps(summary, indent=1, allow_nan=False))
-
-
 def write_start(folder: Path, summary: Mapping[str, Any]) -> None:
     # Here the summary goes first: it alone lets `resume` take up the folder.
-    write_summary(folder, summary)
-    files.write_text(folder / "settings.toml", config.to_toml(summary["config"]))
+    for name, content in _descriptions(summary).items():
+        with files.replacing(folder / name) as file:
+            file.write(content)
 
 
 def write_run(folder: Path, run: Run, policies: list[Policy], arrays: Mapping[str, np.ndarray]) -> None:
-    checkpoints.save(folder / "checkpoints", arrays)
-    for index, stacked in enumerate(policies):
-        stacked.save(folder / "policies" / f"{index}.npz")
-    run.policy().save(folder / "policy.npz")
-    files.write_text(folder / "curves.csv", reports.tables.to_csv(run.curves))
-    write_summary(folder, run.summary)
+    """No file is replaced until all are written, so a full disk leaves the last save whole."""
+    # They take their places in reverse, so that whatever the summary describes is there before it.
+    texts = _descriptions(run.summary) | {"curves.csv": reports.tables.to_csv(run.curves).encode()}
+    named = {"policy.npz": run.policy()} | {f"policies/{i}.npz": stack for i, stack in enumerate(policies)}
+    contents = texts | {name: policy_bytes(policy) for name, policy in named.items()}
+    with files.replacing_all({folder / name: content for name, content in contents.items()}):
+        checkpoints.save(folder / "checkpoints", arrays)
+
+
+def _descriptions(summary: Mapping[str, Any]) -> dict[str, bytes]:
+    return {
+        "summary.json": json.dumps(summary, indent=1, allow_nan=False).encode(),
+        "settings.toml": config.to_toml(summary["config"]).encode(),
+    }
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
@@ -85,33 +90,37 @@ def read_summary(folder: Path) -> dict[str, Any]:
     return summary
 
 
-def first_version(summary: Mapping[str, Any]) -> str:
-    """The release that began a run."""
-    return summary.get("first_version") or summary["versions"]["jaxrl"]
-
-
 def saved_job(
-    summary: Mapping[str, Any], algo: Algorithm | None, backend: str = "auto", **changes: Any
+    summary: Mapping[str, Any],
+    algo: Algorithm | None,
+    backend: str = "auto",
+    env: str | None = None,
+    **changes: Any,
 ) -> Job:
-    """The job that a summary describes, with `changes` to its run settings."""
+    """The job that a summary describes, with `changes` to its run settings. `env` is as in `with_env`."""
     saved = summary["config"]
     run = RunSettings().replace(
         **{name: saved[name] for name in RunSettings.rules() if name in saved} | changes
     )
-    if algo is not None and first_version(summary) == jaxrl.__version__:
-        return plan(algo, run, saved.get("sweep"), summary["decay_steps"])
 
     def member_algo(index: int) -> Algorithm:
+        if algo is not None and first_version(summary) == jaxrl.__version__:
+            return algo
         # A member's settings are complete. Today's defaults and presets may differ from those it began with.
         settings = as_arguments(summary["members"][index]["settings"])
         settings.pop("env_params", None)
+        implied = implied_settings(summary, algo.recipe if algo else config.find_recipe(saved["algorithm"]))
         if algo is None:
-            built = config.build(saved | settings | {"backend": backend, "preset": False, "sweep": {}})[0]
+            whole = saved | settings | {"backend": backend, "preset": implied, "sweep": {}}
+            built = config.build(whole, env, saved=True)[0]
         else:
-            check_is_algorithm(algo)
-            built = algo.rebuild(preset=False, **{k: v for k, v in settings.items() if k not in algo.given})
+            built = algo.rebuild(preset=implied, **{k: v for k, v in settings.items() if k not in algo.given})
         return built._replace(preset=saved["preset"])
 
+    if algo is None:
+        config.check_needs_no_code(saved, env)
+    else:
+        check_is_algorithm(algo)
     return plan(member_algo(0), run, saved.get("sweep"), summary["decay_steps"], member_algo)
 
 
@@ -135,8 +144,10 @@ def load(path: files.PathLike, *, algo: Algorithm | None = None, network: nn.Mod
         check_is_algorithm(algo)
 
     def curves() -> Any:
-        with files.reading(folder / "curves.csv", "table of curves"):
-            table = reports.tables.read_csv(folder / "curves.csv")
+        with files.reading(path := folder / "curves.csv", "table of curves"):
+            table = reports.tables.read_csv(path)
+            if not path.read_bytes().endswith(b"\n") or _falls_short(table, summary["members"]):
+                raise ConfigError(f"{path} is cut off: it ends before the steps in summary.json.")
         return table.astype(dict.fromkeys(table.columns[3:], np.float32))
 
     def policies(cohort: int) -> Policy:
@@ -156,3 +167,13 @@ def load(path: files.PathLike, *, algo: Algorithm | None = None, network: nn.Mod
         return stacked_states(job, fit_arrays(job, arrays))
 
     return Run(summary, folder, curves=curves, policies=policies, states=states)
+
+
+def _falls_short(curves: Any, members: list[dict[str, Any]]) -> bool:
+    """A run in progress may have gone further than its summary. One that has learned nothing has no rows."""
+    reached = curves.groupby("member")["env_steps"].max()
+    return any(
+        reached.get(index, 0) < member["env_steps"]
+        and (index in reached or member["return"] is not None or member["training_return"] is not None)
+        for index, member in enumerate(members)
+    )

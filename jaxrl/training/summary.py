@@ -28,6 +28,7 @@ def first_summary(population: Population) -> dict[str, Any]:
                 "settings": settings | job.members[index].swept,
                 "env_steps": 0,
                 "return": None,
+                "cut_episodes": 0,
                 "training_return": None,
                 "failure": None,
                 "evaluations": [],
@@ -63,6 +64,7 @@ def current_members(
         | {
             "env_steps": int(steps[index]),
             "return": None if returns is None else _number(returns[index]),
+            "cut_episodes": 0 if returns is None else int(population.cut_episodes[index]),
             "training_return": _last_number(training_returns[index]),
             "failure": failures.get(index),
             "evaluations": [[int(step), _number(mean)] for step, mean in evaluations[..., index]],

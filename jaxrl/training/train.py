@@ -9,12 +9,13 @@ from typing import Any
 from jaxrl import files
 from jaxrl.assembly import Algorithm
 from jaxrl.errors import ConfigError, NonFiniteError
-from jaxrl.training import checkpoints, config, hosts, run_folder
+from jaxrl.training import checkpoints, hosts, migrations, run_folder
 from jaxrl.training.job import Job, RunSettings, plan
 from jaxrl.training.loop import Loop
-from jaxrl.training.population import Population
+from jaxrl.training.population import Population, fit_arrays
 from jaxrl.training.reporting import Callback
 from jaxrl.training.run import Run
+from jaxrl.training.same_job import check_is_same
 from jaxrl.training.summary import first_summary
 
 _MOST_FAILURES_SHOWN = 10
@@ -30,6 +31,7 @@ def train(
     out: files.PathLike | None = None,
     progress: bool = True,
     eval_episodes: int = RunSettings.eval_episodes,
+    eval_max_steps: float | None = None,
     eval_every: float | None = None,
     checkpoint_seconds: float = RunSettings.checkpoint_seconds,
     devices: int | None = None,
@@ -43,6 +45,7 @@ def train(
         sweep: Settings or environment parameters, each with a list of values. All are crossed.
         out: A new folder for checkpoints, policies and records. Without it nothing is written.
         eval_episodes: Greedy episodes behind each of `Run.returns`.
+        eval_max_steps: Where they are cut off: by default 100,000 steps, or the time limit if that is later.
         eval_every: Also evaluate after every so many steps.
         devices: How many devices or CPU cores to use. By default, as many as help.
         callback: Gets each point of the curves, as a dict of arrays with one entry per member.
@@ -56,6 +59,7 @@ def train(
         seeds=seeds,
         seed=seed,
         eval_episodes=eval_episodes,
+        eval_max_steps=eval_max_steps,
         eval_every=eval_every,
         checkpoint_seconds=checkpoint_seconds,
     )
@@ -97,7 +101,18 @@ def resume(
             saved = run_folder.read_summary(folder)
         budget = saved["config"]["steps"]
         steps = RunSettings().replace(steps=steps).steps or budget
-        if steps == budget and saved["status"] in ("finished", "failed"):
+        has_ended = saved["status"] in ("finished", "failed")
+        if steps == budget and has_ended:
+            if algo is not None:
+                job, checkpoint = (
+                    run_folder.saved_job(saved, algo),
+                    checkpoints.load_latest(folder / "checkpoints"),
+                )
+                check_is_same(job, saved, checkpoint or {})
+                if checkpoint:
+                    fit_arrays(
+                        job, {name: array for name, array in checkpoint.items() if name[0].isdecimal()}
+                    )
             return _checked(run_folder.load(folder, algo=algo))
 
         if backend is not None and isinstance(algo, Algorithm):
@@ -107,9 +122,9 @@ def resume(
         )
         population, summary = _prepare(job, devices, callback)
         summary["compile_seconds"] += saved["compile_seconds"]
-        summary["first_version"] = run_folder.first_version(saved)
+        summary["first_version"] = migrations.first_version(saved)
         summary["train_seconds"] = saved["train_seconds"]
-        summary["members"] = [member | {"return": None} for member in saved["members"]]
+        summary["members"] = [_reopened(member) for member in saved["members"]]
         with hosts.failing_together():
             checkpoint = checkpoints.load_latest(folder / "checkpoints")
             if checkpoint is None and any(member["env_steps"] for member in saved["members"]):
@@ -118,8 +133,9 @@ def resume(
                     f"folder: jaxrl train --config {folder / 'settings.toml'}"
                 )
             loop = Loop(population, summary, folder, checkpoint)
-            _check_is_same(config.describe(job), saved["config"])
-            if hosts.is_writer():
+            check_is_same(job, saved, checkpoint or {})
+            # A run that has ended keeps its results until there are newer ones to save.
+            if hosts.is_writer() and not has_ended:
                 run_folder.write_start(folder, summary)
         return _checked(loop.run(progress, callback))
 
@@ -132,12 +148,11 @@ def _prepare(job: Job, devices: int | None, callback: Any) -> tuple[Population, 
     return population, first_summary(population) | {"compile_seconds": time.perf_counter() - began}
 
 
-def _check_is_same(given: Mapping[str, Any], saved: Mapping[str, Any]) -> None:
-    # A setting that only one side has was added by a later release, unless it is one of these.
-    compared = (given.keys() & saved.keys() | {"custom", *config.TABLES}) - {"steps", "preset", "backend"}
-    for name in sorted(compared):
-        if given.get(name) != saved.get(name):
-            raise ConfigError(f"algo has {name}={given.get(name)}, but the saved run has {saved.get(name)}.")
+def _reopened(member: dict[str, Any]) -> dict[str, Any]:
+    if member["return"] is None:
+        return member
+    earlier = [*member.get("earlier_returns", []), [member["env_steps"], member["return"]]]
+    return member | {"return": None, "earlier_returns": earlier}
 
 
 def _checked(run: Run) -> Run:

@@ -7,6 +7,7 @@ import jaxrl
 from jaxrl.cli import main
 from jaxrl.commands import session
 from jaxrl.commands.flags import parse_sweep
+from jaxrl.training.job import RunSettings, plan
 from tests.training.common import SMALL_FLAGS, assert_identical
 
 
@@ -147,3 +148,33 @@ def test_a_mistake_exits_2_with_its_cause_and_writes_nothing(arguments, cause, t
     assert main(arguments.split()) == 2
     assert cause in capsys.readouterr().err
     assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_names_numbers_and_switches_as_people_type_them(asked, tmp_path):
+    algo, _ = asked("PPO", "pendulum-V1", "--initial-log-std", "-1e-1", "--activation", "ReLU")
+    assert (algo.name, algo.env.name) == ("ppo", "Pendulum-v1")
+    assert algo.settings == jaxrl.ppo("Pendulum-v1", initial_log_std=-0.1, activation="relu").settings
+    (tmp_path / "a.toml").write_text(
+        'algorithm = "DQN"\nenv = "frozenlake-misc"\n[env_kwargs]\nis_slippery = "No"'
+    )
+    for typed in ["--config", "a.toml"], ["dqn", "FrozenLake-misc", "--env-kwargs", "is_slippery=off"]:
+        assert asked(*typed)[0].env.arguments["env_kwargs"] == {"is_slippery": False}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("ppo FrozenLake-misc --env-kwargs is_slippery=maybe", "is_slippery must be true or false"),
+        ("ppo CartPole-v1 --sweep hidden_sizes=64,64", "goes in brackets"),
+        ("ppo CartPole-v1 --sweep gamma=0.9,.90", "has 0.9 more than once"),
+    ],
+)
+def test_what_could_mean_something_else_is_refused(arguments, cause, capsys):
+    assert main(["train", *arguments.split()]) == 2
+    assert cause in capsys.readouterr().err
+
+
+def test_the_order_of_a_sweep_does_not_change_its_budget(asked):
+    for order in "vine,single_path", "single_path,vine":
+        algo, given = asked("trpo", "CartPole-v1", "--sweep", f"sampling={order}")
+        assert plan(algo, RunSettings(), given["sweep"]).steps == 2_000_000

@@ -85,10 +85,9 @@ class BonusClock(Clock):
 
 
 class Forwarding(GymnaxWrapper):
-    """Overrides only `step_env`, which gymnax's own `step` would not call either."""
-
     def step_env(self, *arguments):
-        raise AssertionError("step_env was called on a wrapper")
+        observation, state, reward, *rest = self._env.step_env(*arguments)
+        return observation, state, reward + 10, *rest
 
 
 @pytest.mark.parametrize(
@@ -97,7 +96,7 @@ class Forwarding(GymnaxWrapper):
         (Clock(), 1),
         (Bonus(Clock()), 11),
         (BonusClock(), 11),
-        (Forwarding(Clock()), 1),
+        (Forwarding(Clock()), 11),
         (LogWrapper(FlattenObservationWrapper(Bonus(Clock()))), 11),
     ],
     ids=["plain", "wrapper", "subclass", "forwarding", "stacked"],

@@ -14,7 +14,7 @@ class Branching(Clock):
 
 class NoFinal(Clock):
     def step(self, *arguments):
-        return *super().step(*arguments)[:5], {}
+        return *self.step_env(*arguments)[:4], False, {}
 
 
 def test_overrides_and_whole_parameters_agree():

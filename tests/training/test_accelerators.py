@@ -16,6 +16,7 @@ from jaxrl.training import memory
 from jaxrl.training.job import RunSettings, plan
 from jaxrl.training.layout import MEMBERS, Layout
 from jaxrl.training.population import blueprint_of
+from jaxrl.training.program import Evaluation
 from tests.toys import GPU, Clock, assert_close, random_params
 from tests.training.common import SMALL, Fuse, assert_identical, leaves, member, train
 
@@ -61,7 +62,7 @@ def products(algo):
     """The precision of each product in the program that `train` would compile."""
     traced = blueprint_of(plan(algo, RunSettings(), None).cohorts[0])
     layout = Layout(jax.sharding.Mesh(jax.devices()[:1], (MEMBERS,)), groups=1, size=1)
-    text = next(traced.trace(layout, 1)).lower().as_text()
+    text = next(traced.trace(layout, Evaluation(1, 1))).lower().as_text()
     return re.findall(r"dot_general.*precision = \[(\w+)", text)
 
 

@@ -54,3 +54,42 @@ def test_mistakes_are_named():
         jaxrl.evaluate(run, "CartPole-v1")
     with pytest.raises(jaxrl.ConfigError, match="member must be from 0 to 0"):
         run.policy(1)
+
+
+def constant_policy(env, output):
+    algo = jaxrl.ppo(env, **SMALL | {"hidden_sizes": ()}, normalize_observations=False)
+    policy = algo.policy(jax.jit(algo.init)(jax.random.key(0)))
+    return policy.replace(
+        params=jax.tree.map(lambda x: jnp.full_like(x, output * (x.ndim == 1)), policy.params)
+    )
+
+
+def test_actions_stay_inside_the_bounds_of_the_environment_that_is_played(tmp_path):
+    env, narrow = Clock(continuous=True), {"low": -0.5, "high": 0.5}
+    for output, action in (0.1, 0.2), (0.5, 0.5), (-9, -0.5):
+        policy = constant_policy(env, output)
+        assert jaxrl.evaluate(policy, env, 1, env_params=narrow) == pytest.approx(3 * action)
+    video = jaxrl.render(policy, env, tmp_path / "a.gif", env_params=narrow, draw=lambda _: np.uint8([[0]]))
+    assert video.episode_return == -1.5
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_an_episode_runs_to_its_own_limit_however_long():
+    lengths = {"max_steps_in_episode": 150_000, "ends_at": 10**9, "low": 1, "high": 1}
+    algo = jaxrl.ppo(Clock(continuous=True), env_params=lengths, **SMALL)
+    run = train(algo, 32, sweep={"max_steps_in_episode": [5, 250_000]}, eval_episodes=1)
+    assert run.returns.tolist() == [5, 250_000]
+    assert jaxrl.evaluate(run.policy(), algo.env, 1).tolist() == [150_000]
+
+
+def test_an_episode_that_never_ends_is_cut_and_reported():
+    class Endless(Clock):
+        def is_truncated(self, state, params):
+            return False
+
+    algo = jaxrl.ppo(Endless(continuous=True), env_params={"ends_at": 10**9, "low": 1, "high": 1}, **SMALL)
+    with pytest.warns(UserWarning, match="4 of 4 episodes had not ended after 70 steps.*eval_max_steps"):
+        run = train(algo, 32, eval_max_steps=70)
+    assert (run.returns[0], run.members[0]["cut_episodes"]) == (70, 4)
+    with pytest.warns(UserWarning, match="after 100,000 steps"):
+        assert jaxrl.evaluate(run.policy(), algo.env, 1).tolist() == [100_000]
