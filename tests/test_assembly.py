@@ -39,10 +39,14 @@ STATIC = {
     "channels": (4,),
     "gsde_period": 2,
     "gru_size": 3,
+    "channel_axis": "first",
+    "observation_clip": 1,
+    "reward_clip": 1,
 }
 REFUSED = {
     "torso": "needs images",
     "channels": "no effect",
+    "channel_axis": "no effect",
     "gsde_period": "no effect",
     "gru_size": "no effect",
 }
@@ -51,7 +55,9 @@ NETWORK = ActorCritic(MLP((3,)), CategoricalHead(3))
 
 def options(traced):
     rules = {name: getattr(jaxrl, name).settings_class.rules() for name in ("ppo", "a2c")}
-    return [(name, rule.name) for name in rules for rule in rules[name].values() if rule.traced == traced]
+    pairs = [(name, rule.name) for name in rules for rule in rules[name].values() if rule.traced == traced]
+    # It acts only after a rare batch, which `test_defaults` provides.
+    return [pair for pair in pairs if pair[1] != "scale_steps"]
 
 
 @functools.cache
@@ -200,13 +206,13 @@ def test_a_sweep_over_environment_parameters_moves_each_policy_s_bounds():
 
 
 @pytest.mark.parametrize("recipe", [jaxrl.ppo, jaxrl.a2c, jaxrl.trpo], ids=["ppo", "a2c", "trpo"])
-def test_normalisers_are_on_unless_the_scale_is_known_or_the_user_s_code_sees_it(recipe):
+def test_normalisers_are_on_unless_the_scale_is_known(recipe):
     def normalized(env, **options):
         settings = recipe(env, preset=False, **options).settings
         return settings["normalize_observations"], settings["normalize_rewards"]
 
     assert normalized(Clock()) == (True, True)
     assert normalized("Catch-bsuite") == normalized("FrozenLake-misc") == (False, True)
-    assert normalized(Clock(), network=NETWORK) == (False, False)
-    assert normalized(Clock(), loss=lambda distribution, value, *_: (value, {})) == (False, False)
-    assert normalized(Clock(), network=NETWORK, normalize_observations=True) == (True, False)
+    assert normalized(Clock(), network=NETWORK) == (True, True)
+    assert normalized(Clock(), loss=lambda distribution, value, *_: (value, {})) == (True, True)
+    assert normalized(Clock(), network=NETWORK, normalize_observations=False) == (False, True)

@@ -104,7 +104,12 @@ class Env:
     @property
     def is_stock(self) -> bool:
         """Whether its name says what it is. A subclass or a wrapper inherits the name of another."""
-        return self.kwargs is not None or type(self.source).__module__.startswith("gymnax.environments.")
+        kind = type(self.source)
+        return (
+            self.kwargs is not None
+            or self.name == kind.__name__
+            or kind.__module__.startswith("gymnax.environments.")
+        )
 
     def refuse_unread(self, names: Iterable[str]) -> None:
         """Raise for a parameter that was set, but would change nothing."""

@@ -80,6 +80,10 @@ class Ending:
         """Every variable that is false while `flags` are, and the causes among them."""
         makers = {id(x): equation for equation in self._equations for x in equation.outvars}
 
+        def is_negation(variable: Any) -> bool:
+            name = equation.primitive.name if (equation := makers.get(id(variable))) else ""
+            return name == "not" or bool(equation and name in _RESHAPES and is_negation(equation.invars[0]))
+
         def parts(variable: Any) -> list[Any]:
             """Flags of which `variable` is the union, at most."""
             if (equation := makers.get(id(variable))) is None:
@@ -87,7 +91,7 @@ class Ending:
             name, inputs = equation.primitive.name, cast(list[Any], equation.invars)
             if name == "and":
                 # As in `done & ~timed_out`.
-                plain = [x for x in inputs if id(x) not in makers or makers[id(x)].primitive.name != "not"]
+                plain = [x for x in inputs if not is_negation(x)]
                 return plain if len(plain) == 1 else []
             if name in ("ne", "gt") and isinstance(inputs[1], Literal):
                 inputs = inputs[:1]

@@ -99,12 +99,14 @@ def with_true_ends(source: Any, step: Any, state: Any, action: Any, params: Any)
     if ending.claimed is None or ending.claim_is_right or ending.claim_is_of_a_layer:
         return TrueEnds(source.reset, step, restarts)
     shapes = (jax.tree.map(lambda x: x.aval.shape, seen) for seen in (ending.claimed, ending.observation))
-    if next(shapes) != next(shapes) or not _claim_holds(source.reset, step, action, params):
+    if next(shapes) == next(shapes) and _claim_holds(source.reset, step, action, params):
+        return source
+    if not (ending.shows_restart and restarts):
         raise ConfigError(
             f"info[{FINAL!r}] differs from the observation while an episode goes on, and the true one cannot "
             "be recovered. Wherever a wrapper changes the observation, change that entry in the same way."
         )
-    return source
+    return TrueEnds(source.reset, step, restarts)
 
 
 def _claim_holds(reset: Any, step: Any, action: Any, params: Any) -> bool:
@@ -123,5 +125,5 @@ def _claim_holds(reset: Any, step: Any, action: Any, params: Any) -> bool:
         start = jax.tree.map(jnp.asarray, reset(reset_key, known)[1])
         return jax.lax.scan(advance, start, jax.random.split(key, _TRIED_STEPS))[1]
 
-    with jax.core.eval_context():
+    with jax.core.eval_context(), jax.debug_key_reuse(False):
         return bool(np.all(jax.jit(jax.vmap(play))(np.arange(_TRIED_EPISODES))))

@@ -17,7 +17,8 @@ from jaxrl.learners.ppo import EpochSettings, Loss, ppo
 class A2CSettings(EpochSettings):
     num_epochs: int = 1
     num_minibatches: int = 1
-    learning_rate: float = 7e-4
+    learning_rate: float = 2e-3
+    entropy_coefficient: float = 0.0
     gae_lambda: float = 1.0
     normalize_advantages: bool = False
 

@@ -18,6 +18,7 @@ from jaxrl.settings import setting
 
 
 class DQNSettings(QSettings):
+    learning_rate: float = 2e-3
     double: bool = setting(True, "Let the online network choose the action that the target scores.")
     target_period: int = setting(
         100, "Gradient steps between moves of the target network.", at_least=1, at_most=2**31 - 1

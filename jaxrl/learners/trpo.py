@@ -28,6 +28,8 @@ from jaxrl.settings import setting
 
 
 class StepSettings(ScaleSettings, ActorSettings):
+    # Nothing makes up for a shortened step, as Adam does for a scaled advantage.
+    scale_steps: float | None = 10_000.0
     step_rule: Literal["trust_region", "natural"] = setting("trust_region", "How long the policy's step is.")
     max_kl: float = setting(0.01, "Limit on a step's mean KL divergence.", above=0)
     line_search_steps: int = setting(10, "Most step lengths tried.", at_least=1)

@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxrl.assembly import Algorithm, Recipe, State
 from jaxrl.collectors.base import Metrics
+from jaxrl.envs.parameters import replace_params
 from jaxrl.errors import unknown_name
 from jaxrl.testing.probes import Probe, probe_params
 
@@ -63,7 +64,9 @@ class Subject:
         self.update = jax.jit(update)
 
     def plain_init(self, key: Array, env_params: Any) -> State:
-        return self.algo.init(key, env_params=env_params, **self._schedule)
+        # As whole parameters, since discrete actions leave some unread.
+        whole = replace_params(self.algo.env.params, env_params)
+        return self.algo.init(key, env_params=whole, **self._schedule)
 
     def start(self, probe: str = "delay", *, seed: int = 0, counting: bool = False) -> State:
         return self.init(jax.random.key(seed), probe_params(probe, counting=counting))

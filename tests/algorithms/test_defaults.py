@@ -61,6 +61,26 @@ def test_a_gamble_is_taken_only_if_it_pays(name):
     assert actions_of(run).tolist() == [0, 0, 0, 1, 1, 1]
 
 
+@pytest.mark.parametrize("name", ["ppo", "trpo"])
+def test_updates_after_a_rare_loss_stay_small_for_scale_steps(name):
+    learner = getattr(jaxrl.learners, name)(jaxrl.envs.Box((1,)), jaxrl.envs.Discrete(2), hidden_sizes=())
+    actions, ends = np.arange(64).reshape(8, 8) % 2, np.ones((8, 8), bool)
+
+    def step(state, loss):
+        rewards = jnp.float32(actions).at[0, 1].add(loss)
+        return learner.update(
+            state, Rollout(jnp.zeros((8, 8, 1)), actions, rewards, ends, ~ends, jnp.zeros((8, 8, 1)))
+        )
+
+    def last_gain(scale_steps):
+        state = learner.init(jax.random.key(0), scale_steps=scale_steps)
+        metrics = jax.lax.scan(step, state, jnp.float32([0, -5000, 0, 0, 0, 0]))[1]
+        return jnp.abs(metrics["policy_loss" if name == "ppo" else "kl"][-1])
+
+    brief, lasting = jax.jit(jax.vmap(last_gain))(jnp.float32([64, 6400]))
+    assert brief > 20 * lasting
+
+
 def test_only_a_scale_that_stands_out_is_remembered_and_not_for_ever():
     def remembered(scales):
         scale, found = start_scale(ScaleSettings()), []
@@ -74,12 +94,12 @@ def test_only_a_scale_that_stands_out_is_remembered_and_not_for_ever():
     assert remembered([50, 1]) == [0, 50]
 
 
-@pytest.mark.parametrize(("low", "high"), [(5, np.inf), (5, 100), (-np.inf, 9)])
-@pytest.mark.parametrize("name", ["ppo", "trpo", "cem"])
-def test_the_best_action_is_found_near_a_bound(name, low, high):
-    env = Bandit(lambda key, action: -((action[0] - 7) ** 2), spaces.Box(low, high, (1,)))
+@pytest.mark.parametrize(("low", "high", "best"), [(5, np.inf, 7), (-100, -5, -7)])
+@pytest.mark.parametrize("name", ["ppo", "a2c", "trpo", "cem"])
+def test_the_best_action_is_found_near_a_bound(name, low, high, best):
+    env = Bandit(lambda key, action: -((action[0] - best) ** 2), spaces.Box(low, high, (1,)))
     options = {"num_envs": 256} if name == "cem" else {"hidden_sizes": (32, 32)}
-    assert actions_of(train(getattr(jaxrl, name)(env, **options), None)) == pytest.approx(7, abs=0.5)
+    assert actions_of(train(getattr(jaxrl, name)(env, **options), None)) == pytest.approx(best, abs=0.5)
 
 
 @given(st.sampled_from([(2, 6), (5, np.inf), (-100, np.inf), (-np.inf, -3), (-np.inf, np.inf)]))
@@ -142,7 +162,9 @@ def test_replacing_one_part_changes_that_part_alone():
 
 
 def test_a_network_that_bounds_its_own_actions_is_not_bent_again():
-    assert not jaxrl.cem(Clock(continuous=True), network=Own(True)).settings["soft_bounds"]
+    assert not jaxrl.cem(Clock(continuous=True), network=Own(True), search="parameters").settings[
+        "soft_bounds"
+    ]
 
 
 def test_a_preset_belongs_to_the_environment_that_it_was_tuned_on():

@@ -36,8 +36,10 @@ CHANGES = {
     **{"learning_starts": 12, "hidden_sizes": (5,), "activation": "relu", "num_critics": 3},
     **{"policy_delay": 1, "noise": "gaussian", "initial_log_std": -1, "gsde_period": 2, "target_period": 3},
     **{"num_epochs": 2, "num_minibatches": 2, "torso": "cnn", "channels": (4,)},
+    **{"channel_axis": "first", "observation_clip": 1, "reward_clip": 1},
 }
-REFUSED = {"torso": "needs images", "channels": "no effect"}
+REFUSED = {"torso": "needs images", "channels": "no effect", "channel_axis": "no effect"}
+REFUSED |= dict.fromkeys(("observation_clip", "reward_clip"), "no effect unless normalize_")
 
 
 def options(traced):

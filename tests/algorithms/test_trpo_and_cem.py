@@ -74,7 +74,8 @@ def two_updates(algo, traced):
 @pytest.mark.parametrize("mode", MODES)
 def test_every_traced_option_changes_the_result_or_is_refused(mode):
     algo = build(mode)
-    names = [name for name, rule in algo.declared.rules().items() if rule.traced]
+    # `scale_steps` acts only after a rare batch, which `test_defaults` provides.
+    names = [name for name, rule in algo.declared.rules().items() if rule.traced and name != "scale_steps"]
     usual = {name: np.float32(algo.settings[name]) for name in names if name in algo.settings}
     run = jax.jit(functools.partial(two_updates, algo))
     for name in names:

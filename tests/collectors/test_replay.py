@@ -141,7 +141,9 @@ def test_train_never_copies_the_buffer_to_add_a_single_step():
         "Reacher-misc", buffer_size=999_983, learning_starts=0, hidden_sizes=(4,), batch_size=64
     )
     population = Population(plan(algo, RunSettings(), None), None)
-    compiled = program(population.blueprints[0], population.layouts[0], 1).advance.result()
+    compiled = program(
+        population.blueprints[0], population.layouts[0], population.evaluation
+    ).advance.result()
     assert algo.steps_per_update == 1 and "[999983" in compiled.as_text()
     assert not re.search(r"999983[\d,]*\]\S* copy\(", compiled.as_text())
 

@@ -57,10 +57,16 @@ def test_every_reset_is_a_fresh_start():
     assert len(set(batch.observation[1, :20, 1])) == 20
 
 
+def placed(action):
+    """Between 2 and 6: linear in the middle half, and exponential beyond."""
+    size = np.abs(np.float64(action[..., 0]))
+    return 4 + 2 * np.sign(action[..., 0]) * np.where(size <= 0.5, size, 1 - np.exp(1 - 2 * size) / 2)
+
+
 def test_actions_are_stored_unclipped_and_reach_the_environment_within_its_bounds():
     _, batch, _ = rollouts(low=2.0, high=6.0)
     assert np.abs(batch.action).max() > 1
-    assert_close(batch.reward, np.clip(4 + 2 * batch.action[..., 0], 2, 6))
+    assert_close(batch.reward, placed(batch.action))
     assert batch.reward.mean() == pytest.approx(4, abs=0.1)
 
 
@@ -102,7 +108,7 @@ def test_observations_are_normalised_by_the_statistics_that_the_policy_acted_on(
 
 def test_rewards_are_scaled_by_the_spread_of_discounted_returns_but_not_centred():
     _, batch, metrics = rollouts(2, normalize=True, low=2.0, high=6.0)
-    rewards = np.clip(4 + 2 * np.float64(batch.action[..., 0]), 2, 6)
+    rewards = placed(batch.action)
     returns = rewards.copy()
     for time in range(len(returns)):
         if time % 3:

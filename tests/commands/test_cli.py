@@ -90,7 +90,7 @@ def test_flags_override_the_file_which_overrides_the_preset(asked, tmp_path):
         "hidden_sizes": (8, 16),
         "max_grad_norm": None,
     }
-    assert algo.settings == jaxrl.ppo("CartPole-v1").settings | expected and given["seeds"] == 3
+    assert algo.settings == jaxrl.ppo("CartPole-v1", **expected).settings and given["seeds"] == 3
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,7 @@ def test_sweeps_are_read_from_flags_and_files(asked, tmp_path):
         ("train", "Name the algorithm"),
         ("train ppo", "Name the env"),
         ("train pop CartPole-v1", "Did you mean 'ppo'"),
-        ("train ppo cartpole-v1", "Did you mean 'CartPole-v1'"),
+        ("train ppo cartpole-v0", "Did you mean 'CartPole-v1'"),
         ("train sac CartPole-v1", "dqn"),
         ("train ppo CartPole-v1 --learning-rat 1", "Did you mean '--learning-rate'"),
         ("train ppo CartPole-v1 --gamma 2", "gamma must be at least 0 and at most 1"),

@@ -39,6 +39,14 @@ class Careful(Mapped):
         return *result, info | {"final_observation": self.change(info["final_observation"], None)}
 
 
+class Noisy(GymnaxWrapper):
+    def step(self, key, state, action, params):
+        key, first, second = jax.random.split(key, 3)
+        observation, *rest, info = self._env.step(key, state, action, params)
+        final = info["final_observation"].at[1].add(jax.random.normal(first))
+        return observation.at[1].add(jax.random.normal(second)), *rest, {"final_observation": final}
+
+
 class Stacked(Mapped):
     """The last two times. It clears them at an episode's end."""
 
@@ -170,6 +178,7 @@ CASES = {
     "own step_env": (OwnStepEnv(Clock()), [10, 20, 30], 0),
     "own step_env, logged": (LogWrapper(OwnStepEnv(Clock())), [10, 20, 30], 0),
     "own reset": (LateStart(Clock()), [2, 3], 1),
+    "noise of its own in info": (Noisy(Clock()), [1, 2, 3], 0),
     "right, though hidden": (Hidden(Careful(Clock())), [-1, -2, -3], 0),
 }
 

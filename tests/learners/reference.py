@@ -84,7 +84,8 @@ def update(params, batch, minibatches, settings, terms, direction):
     def measure(flat, rows):
         old = {name: column[rows] for name, column in before.items()}
         if settings.normalize_advantages:
-            old["advantage"] = stats.zscore(old["advantage"])
+            is_alone = settings.scale_steps is None
+            old["advantage"] = stats.zscore(old["advantage"]) if is_alone else stats.zscore(advantage)[rows]
         log_prob, entropy, value = forward(unflatten(flat), observations[rows], actions[rows])
         log_ratio = log_prob - old["log_prob"]
         each = {

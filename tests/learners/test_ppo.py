@@ -48,7 +48,7 @@ def minibatches_of(state, settings):
     ("space", "options", "stops"),
     [
         (DISCRETE, {}, False),
-        (CONTINUOUS, {"value_clip_range": 0.05, "max_grad_norm": 3}, False),
+        (CONTINUOUS, {"scale_steps": None, "value_clip_range": 0.05, "max_grad_norm": 3}, False),
         (CONTINUOUS, {"target_kl": 0.003, "normalize_advantages": False}, True),
     ],
     ids=["discrete", "value clipping", "KL stop"],

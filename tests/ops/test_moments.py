@@ -37,9 +37,13 @@ def test_a_constant_feature_normalises_to_zero(constant):
     np.testing.assert_array_equal(ops.normalize(moments, samples), 0)
 
 
-def test_normalize_standardises_and_clips():
+def test_normalize_standardises_and_compresses_or_clips():
     moments = ops.Moments(np.float32([1, 10]), np.float32([4, 0.25]), 5)
-    assert_close(ops.normalize(moments, np.float32([[3, 9], [-99, 99]])), np.array([[1, -2], [-10, 10]]))
+    values = np.float32([[3, 9], [-99, 99]])
+    assert_close(ops.normalize(moments, values, limit=10), np.array([[1, -2], [-10, 10]]))
+    assert_close(
+        ops.normalize(moments, values), np.array([[1, -2], [-10 - 10 * np.log(5), 10 + 10 * np.log(17.8)]])
+    )
     assert_close(ops.normalize(ops.init_moments((2,)), np.float32([3, -4])), np.array([3, -4]))
 
 

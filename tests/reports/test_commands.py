@@ -5,7 +5,7 @@ import pytest
 
 from jaxrl.cli import main
 from jaxrl.commands import session
-from jaxrl.training.run_folder import write_summary
+from jaxrl.training.run_folder import write_start
 from tests.reports.common import lake_walker, make_run
 
 
@@ -18,7 +18,7 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
 def save(folder, env="FrozenLake-misc", **config):
     """A run of two members on a dry lake. The second and better one crosses it."""
     run = make_run({"gae_lambda": [0.5, 1.0]}, seeds=1, env=env, env_kwargs={"is_slippery": False}, **config)
-    write_summary(folder, run.summary)
+    write_start(folder, run.summary)
     run.curves.to_csv(folder / "curves.csv", index=False)
     jax.tree.map(lambda leaf: np.stack([0 * leaf, leaf]), lake_walker()).save(folder / "policies" / "0.npz")
     return folder

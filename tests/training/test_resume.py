@@ -133,7 +133,7 @@ def test_another_algorithm_is_refused_by_name(tmp_path):
 def test_a_truncated_or_newer_checkpoint_is_named_and_the_earlier_one_still_serves(tmp_path, monkeypatch):
     unbroken = train(out=tmp_path / "run", checkpoint_seconds=0)
     older, newest = sorted((tmp_path / "run/checkpoints").iterdir())
-    with monkeypatch.context() as patch, pytest.raises(jaxrl.ConfigError, match=r"format version 1.*Upgrade"):
+    with monkeypatch.context() as patch, pytest.raises(jaxrl.ConfigError, match=r"format version 2.*Upgrade"):
         patch.setattr(checkpoints, "FORMAT_VERSION", 0)
         jaxrl.resume(tmp_path / "run", 640, algo=small_ppo())
     largest = max((path for path in newest.rglob("d/*")), key=lambda path: path.stat().st_size)

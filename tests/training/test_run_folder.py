@@ -131,3 +131,13 @@ def test_an_algo_takes_what_it_leaves_unsaid_from_a_run_of_an_earlier_release(tm
     resumed = jaxrl.resume(folder, 2 * config["steps"], algo=algo, progress=False)
     assert resumed.members[0]["settings"] == saved.members[0]["settings"]
     assert_identical(jaxrl.load(folder, algo=algo).state, resumed.state)
+
+
+def test_a_run_of_0_2_goes_on_with_the_transforms_that_it_began_with(tmp_path):
+    folder = shutil.copytree(FIXTURES / "v1" / "trpo", tmp_path / "run")
+    for steps in 256, 512, 768:
+        run = jaxrl.resume(folder, steps, progress=False)
+        policy, settings = jaxrl.load(folder).policy(), run.state.settings
+        assert (settings.reward_clip, settings.scale_steps) == (10, None)
+        assert policy.normalize(np.full(3, 1e6)).tolist() == [10] * 3
+        assert policy.action_space.decode(np.ones(1), policy.bounds) == 2

@@ -107,7 +107,7 @@ def test_steps_are_counted_past_32_bits():
 def test_a_member_that_turns_non_finite_keeps_its_last_good_state_and_the_others_finish(tmp_path):
     algo = jaxrl.ppo(Fuse(), **SMALL)
     with pytest.raises(jaxrl.NonFiniteError, match=r"member 1 \(seed 0\): reward at step 4096") as caught:
-        train(algo, 4800, sweep={"nan_at": [5000, 1024, 5000]}, out=tmp_path)
+        train(algo, 4800, sweep={"nan_at": [5000, 1024, 5001]}, out=tmp_path)
     for run in caught.value.run, jaxrl.load(tmp_path, algo=algo):
         assert run.env_steps.tolist() == [4800, 4064, 4800]
         assert np.isnan(run.returns).tolist() == [False, True, False] and run.best != 1
