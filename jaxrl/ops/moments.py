@@ -6,7 +6,8 @@ import chex
 import jax.numpy as jnp
 from jax import Array
 
-_KNEE = 10.0
+# A cue that shows once in 500 steps scores over 20, and is learned less reliably if it is compressed.
+_KNEE = 50.0
 
 
 class Moments(NamedTuple):
@@ -47,7 +48,7 @@ def update_moments(moments: Moments, samples: Array) -> Moments:
 def normalize(moments: Moments, value: Array, *, limit: float | None = None) -> Array:
     """z = (value - mean) / std for `value`, `[..., *shape]`.
 
-    Beyond 10, its size is 10 (1 + log(|z| / 10)), so outliers stay moderate and still differ. With a
+    Beyond 50, its size is 50 (1 + log(|z| / 50)), so outliers stay moderate and still differ. With a
     `limit`, it is clipped to that instead.
     """
     mean, variance = (jnp.broadcast_to(x, jnp.shape(value)) for x in moments[:2])

@@ -138,9 +138,9 @@ def test_rewards_are_only_scaled(mean, variance, scale):
 def test_rare_observations_stay_apart_in_a_saved_policy(tmp_path):
     algo = jaxrl.ppo(Clock(), **SMALL)
     policy = algo.policy(jax.jit(algo.init)(jax.random.key(0)))
-    policy.replace(normalizer=ops.Moments(jnp.zeros(2), jnp.full(2, 1e-3), 1.0)).save(tmp_path / "p.npz")
+    policy.replace(normalizer=ops.Moments(jnp.zeros(2), jnp.full(2, 1e-4), 1.0)).save(tmp_path / "p.npz")
     seen = jaxrl.load_policy(tmp_path / "p.npz").normalize(jnp.float32([1, 2]))
-    assert_close(seen, 10 + 10 * np.log(np.array([1, 2]) / 1e-3**0.5 / 10), rtol=1e-4)
+    assert_close(seen, 50 + 50 * np.log([2, 4]), rtol=1e-4)
 
 
 class Own(nn.Module):
