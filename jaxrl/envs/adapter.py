@@ -1,19 +1,15 @@
 """The one place that calls an environment."""
 
-import dataclasses
 import functools
-import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
-from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxrl.envs.legacy import LIMIT_NAMES, modernize
-from jaxrl.envs.parameters import differences, param_names
+from jaxrl.envs.parameters import differences, fields_read_by, fields_unused_by, param_names
 from jaxrl.envs.repairs import is_plain
 from jaxrl.envs.spaces import (
     Bounds,
@@ -129,27 +125,9 @@ class Env:
             action = jnp.zeros_like(action_example(self.action_space))
             return start, self.step(self.draw(key, params), start[1], action, params, None)
 
-        leaves = jax.tree.leaves_with_path(params := self.traced_params())
-        traced = jax.make_jaxpr(use)(params).jaxpr
-        is_read = dce_jaxpr(traced, [True] * len(traced.outvars))[1]
-        names = [getattr(path[0], "name", "") if path else "" for path, _ in leaves]
-        unread = set(names).difference(itertools.compress(names, is_read), LIMIT_NAMES)
-        return {name for name in unread if name and not self._shapes_spaces(name)}
-
-    def _shapes_spaces(self, name: str) -> bool:
-        other = dataclasses.replace(
-            self.params, **{name: jax.tree.map(lambda x: x + 1, getattr(self.params, name))}
-        )
-        with jax.core.eval_context():
-            spaces = [
-                (
-                    as_space(self.source.observation_space(x)),
-                    as_space(self.source.action_space(x)),
-                    np.asarray(self.bounds(x)).tolist(),
-                )
-                for x in (self.params, other)
-            ]
-        return spaces[0] != spaces[1]
+        unread = fields_unused_by(use, self.traced_params()).difference(LIMIT_NAMES)
+        spaces = self.source.observation_space, self.source.action_space
+        return unread - fields_read_by(spaces, self.params) if unread else unread
 
     def traced_params(self, params: Any = None) -> Any:
         """The parameters as strongly typed arrays, as a state holds them."""

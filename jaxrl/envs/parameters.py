@@ -1,13 +1,15 @@
-"""An environment's parameters: overriding them, and what was overridden."""
+"""An environment's parameters: overriding them, what was overridden, and which are read."""
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping
+import itertools
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxrl.errors import ConfigError, unknown_name
 from jaxrl.settings import Rule
@@ -64,6 +66,30 @@ def differences(params: Any, defaults: Any) -> dict[str, Any]:
         elif (plain := _plain(value)) != _plain(default):
             changed[name] = plain
     return changed
+
+
+def fields_unused_by(function: Callable[[Any], Any], params: Any) -> set[str]:
+    """The traced fields of `params` on which no result of `function(params)` depends."""
+    traced = jax.make_jaxpr(function)(params).jaxpr
+    is_used = dce_jaxpr(traced, [True] * len(traced.outvars))[1]
+    names = [getattr(path[0], "name", "") if path else "" for path, _ in jax.tree.leaves_with_path(params)]
+    return set(names).intersection(param_names(params)).difference(itertools.compress(names, is_used))
+
+
+def fields_read_by(functions: Iterable[Callable[[Any], Any]], params: Any) -> set[str]:
+    """For plain Python, which may need the very numbers."""
+    names = set()
+
+    def read(self: Any, name: str) -> Any:
+        names.add(name)
+        return object.__getattribute__(self, name)
+
+    watched: Any = object.__new__(type("Watched", (type(params),), {"__getattribute__": read}))
+    for name in param_names(params):
+        object.__setattr__(watched, name, getattr(params, name))
+    for function in functions:
+        function(watched)
+    return names
 
 
 def _plain(value: Any) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 from jaxrl.errors import ConfigError
 from jaxrl.training import config, migrations
 from jaxrl.training.job import ENV_PREFIX, Job
+from jaxrl.training.population import fit_arrays
 
 
 def check_is_same(job: Job, summary: Mapping[str, Any], checkpoint: Mapping[str, np.ndarray]) -> None:
@@ -24,6 +25,13 @@ def check_is_same(job: Job, summary: Mapping[str, Any], checkpoint: Mapping[str,
     for name in sorted(compared):
         if given.get(name) != saved.get(name):
             raise ConfigError(f"algo has {name}={given.get(name)}, but the saved run has {saved.get(name)}.")
+    if checkpoint:
+        fit_arrays(job, {name: array for name, array in checkpoint.items() if name[0].isdecimal()})
+        _check_env_params(job, checkpoint)
+
+
+def _check_env_params(job: Job, checkpoint: Mapping[str, np.ndarray]) -> None:
+    """A checkpoint holds them all, also those that a config cannot."""
     for number, cohort in enumerate(job.cohorts):
         env = cohort.algo.env
         for path, value in jax.tree.leaves_with_path(env.traced_params()):

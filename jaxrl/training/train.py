@@ -12,7 +12,7 @@ from jaxrl.errors import ConfigError, NonFiniteError
 from jaxrl.training import checkpoints, hosts, migrations, run_folder
 from jaxrl.training.job import Job, RunSettings, plan
 from jaxrl.training.loop import Loop
-from jaxrl.training.population import Population, fit_arrays
+from jaxrl.training.population import Population
 from jaxrl.training.reporting import Callback
 from jaxrl.training.run import Run
 from jaxrl.training.same_job import check_is_same
@@ -104,15 +104,8 @@ def resume(
         has_ended = saved["status"] in ("finished", "failed")
         if steps == budget and has_ended:
             if algo is not None:
-                job, checkpoint = (
-                    run_folder.saved_job(saved, algo),
-                    checkpoints.load_latest(folder / "checkpoints"),
-                )
-                check_is_same(job, saved, checkpoint or {})
-                if checkpoint:
-                    fit_arrays(
-                        job, {name: array for name, array in checkpoint.items() if name[0].isdecimal()}
-                    )
+                checkpoint = checkpoints.load_latest(folder / "checkpoints")
+                check_is_same(run_folder.saved_job(saved, algo), saved, checkpoint or {})
             return _checked(run_folder.load(folder, algo=algo))
 
         if backend is not None and isinstance(algo, Algorithm):

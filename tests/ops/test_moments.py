@@ -41,9 +41,7 @@ def test_normalize_standardises_and_compresses_or_clips():
     moments = ops.Moments(np.float32([1, 10]), np.float32([4, 0.25]), 5)
     values = np.float32([[3, 9], [-99, 99]])
     assert_close(ops.normalize(moments, values, limit=10), np.array([[1, -2], [-10, 10]]))
-    assert_close(
-        ops.normalize(moments, values), np.array([[1, -2], [-50, 50 + 50 * np.log(178 / 50)]])
-    )
+    assert_close(ops.normalize(moments, values), np.array([[1, -2], [-50, 50 + 50 * np.log(178 / 50)]]))
     assert_close(ops.normalize(ops.init_moments((2,)), np.float32([3, -4])), np.array([3, -4]))
 
 
