@@ -27,12 +27,14 @@ from benchmarks import offline
 offline.use_tritons_assembler()
 
 from jaxrl import compiler_options, hardware
-from jaxrl.assembly import Algorithm
+from jaxrl.algorithms.algorithm import Algorithm
 from jaxrl.benchmarking import peer, workloads
 from jaxrl.benchmarking.workloads import Workload
 from jaxrl.training.job import RunSettings, plan
 from jaxrl.training.layout import MEMBERS, Layout
-from jaxrl.training.population import blueprint_of, evaluation_of
+from jaxrl.training.population import evaluation_of
+from jaxrl.training.program import functions
+from jaxrl.training.tracing import trace
 
 _BATCH = {"num_envs": 16, "num_steps": 128}
 WORKLOADS = workloads.WORKLOADS | {
@@ -91,15 +93,15 @@ def count(lower: Callable[[], tuple[Any, int]], options: dict[str, Any]) -> Coun
 def programs(algo: Algorithm, seeds: int, device: Any) -> tuple[Iterator[jax.stages.Traced], int]:
     """What `train` compiles for one `device`, the updates first, and how many are in a block."""
     job = plan(algo, RunSettings().replace(steps=10**9), None)
-    traced = blueprint_of(job.cohorts[0])
+    traced = trace(job.cohorts[0])
     layout = Layout(Mesh([device], (MEMBERS,)), groups=1, size=seeds)
-    return traced.trace(layout, evaluation_of(job)), traced.block_length(seeds)
+    return functions(traced, layout, evaluation_of(job)), traced.block_length(seeds)
 
 
 def count_ours(algo: Algorithm, seeds: int) -> Count:
     def lower() -> tuple[Any, int]:
-        functions, updates = programs(algo, seeds, offline.h100())
-        return next(functions).lower(), updates
+        traced, updates = programs(algo, seeds, offline.h100())
+        return next(traced).lower(), updates
 
     counted = count(lower, compiler_options())
     # What lies outside the loop over blocks runs twice a second.

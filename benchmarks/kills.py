@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.overhead import command
-from jaxrl.training import checkpoints
+from jaxrl.storage import checkpoints
 
 KILLS, INTERVAL = 20, 1.0
 

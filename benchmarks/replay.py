@@ -37,8 +37,8 @@ def seconds_per_update(capacity: int, seeds: int, updates: int = 5000) -> float:
     def init(key: Any) -> Any:
         # Declared full, so that samples come from all over it.
         state = algo.init(key)
-        full = state.collector.store._replace(size=jnp.int32(capacity))
-        return state._replace(collector=state.collector._replace(store=full))
+        full = state.collector.buffer._replace(size=jnp.int32(capacity))
+        return state._replace(collector=state.collector._replace(buffer=full))
 
     def loop(state: Any) -> Any:
         return jax.lax.scan(lambda state, _: (algo.update(state)[0], None), state, length=updates)[0]
@@ -60,7 +60,7 @@ def peak_bytes(capacity: int, seeds: int) -> None:
     """Print this process's peak after `train`, and the bytes of its buffers."""
     algo = jaxrl.dqn("Breakout-MinAtar", **SMALL, buffer_size=capacity)
     jaxrl.train(algo, 2000, seeds=seeds, eval_episodes=1, progress=False)
-    rows = jax.eval_shape(algo.init, jax.random.key(0)).collector.store.rows
+    rows = jax.eval_shape(algo.init, jax.random.key(0)).collector.buffer.rows
     host_peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     peak = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", host_peak)
     print(peak, seeds * sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(rows)))

@@ -16,8 +16,9 @@ import jaxrl
 from jaxrl import files
 from jaxrl.reports import tables
 from jaxrl.reports.plots import plot
+from jaxrl.storage.summaries import FORMAT_VERSION
 from jaxrl.training.curves import POINTS
-from jaxrl.training.run_folder import FORMAT_VERSION, write_summary
+from jaxrl.training.run_folder import write_start
 
 SHAPES = (3, 8), (1, 1000), (10, 100), (125, 8), (1000, 1)
 
@@ -41,7 +42,7 @@ def save_run(folder: Path, settings: int, seeds: int) -> None:
     ]
     config = {"algorithm": "ppo", "env": "CartPole-v1", "sweep": {"learning_rate": rates}}
     facts = {"format_version": FORMAT_VERSION, "status": "finished", "compile_seconds": 0, "train_seconds": 0}
-    write_summary(folder, facts | {"config": config, "members": members})
+    write_start(folder, facts | {"config": config, "members": members})
     curves = tables.curves(columns, [index % seeds for index in range(count)])
     files.write_text(folder / "curves.csv", tables.to_csv(curves))
 

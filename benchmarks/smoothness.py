@@ -23,10 +23,10 @@ def changes(algo: Any, key: Any) -> Any:
     init_key, noise_key = jax.random.split(key)
     state = algo.init(init_key)
     policy = algo.policy(state)
-    _, raw, _ = run_envs(algo.env, state.collector, policy, STEPS, state.settings.gamma)
+    _, raw, _ = run_envs(algo.env, state.collector, policy, state.settings, STEPS)
 
     def moments(observation: Any) -> Any:
-        distribution = policy.distribution(observation)
+        distribution = policy.forward(observation)[0]
         return distribution.mean(), distribution.stddev()
 
     mean, std = jax.vmap(jax.vmap(moments))(raw.observation)

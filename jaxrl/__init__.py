@@ -1,25 +1,23 @@
 """Fast, correct and readable reinforcement learning in JAX."""
 
 import importlib
+import itertools
 from typing import TYPE_CHECKING, Any
 
 from jaxrl.errors import ConfigError, NonFiniteError
 
 if TYPE_CHECKING:
     from jaxrl import collectors, envs, learners, networks, ops, testing
-    from jaxrl.algorithms.cem import cem
-    from jaxrl.algorithms.off_policy import ddpg, dqn, pqn, sac, td3
-    from jaxrl.algorithms.policy_gradient import a2c, ppo
-    from jaxrl.algorithms.trpo import trpo
-    from jaxrl.assembly import Algorithm, State, algorithm
+    from jaxrl.algorithms import a2c, cem, ddpg, dqn, ppo, pqn, sac, td3, trpo
+    from jaxrl.algorithms.algorithm import Algorithm, State
+    from jaxrl.algorithms.recipe import algorithm
     from jaxrl.benchmarking.jobs import benchmark
     from jaxrl.envs.check import check_env
-    from jaxrl.networks.policy import Policy
-    from jaxrl.networks.policy_file import load_policy
+    from jaxrl.networks.policy import Policy, load_policy
     from jaxrl.reports.exporting import export
     from jaxrl.reports.plots import plot
     from jaxrl.reports.video import render
-    from jaxrl.settings import Settings, setting
+    from jaxrl.settings import Settings, only_if, setting
     from jaxrl.training.evaluation import evaluate
     from jaxrl.training.program import compiler_options
     from jaxrl.training.run import Run
@@ -32,15 +30,15 @@ __version__ = "0.3.0.dev0"
 _SUBPACKAGES = ("collectors", "envs", "learners", "networks", "ops", "testing")
 _HOMES = {
     "algorithms": ("a2c", "cem", "ddpg", "dqn", "pqn", "ppo", "sac", "td3", "trpo"),
-    "assembly": ("Algorithm", "State", "algorithm"),
+    "algorithms.algorithm": ("Algorithm", "State"),
+    "algorithms.recipe": ("algorithm",),
     "benchmarking.jobs": ("benchmark",),
     "envs.check": ("check_env",),
-    "networks.policy": ("Policy",),
-    "networks.policy_file": ("load_policy",),
+    "networks.policy": ("Policy", "load_policy"),
     "reports.exporting": ("export",),
     "reports.plots": ("plot",),
     "reports.video": ("render",),
-    "settings": ("Settings", "setting"),
+    "settings": ("Settings", "only_if", "setting"),
     "training.evaluation": ("evaluate",),
     "training.program": ("compiler_options",),
     "training.run": ("Run",),
@@ -48,43 +46,7 @@ _HOMES = {
     "training.train": ("resume", "train"),
 }
 
-__all__ = [
-    "Algorithm",
-    "ConfigError",
-    "NonFiniteError",
-    "Policy",
-    "Run",
-    "Settings",
-    "State",
-    "a2c",
-    "algorithm",
-    "benchmark",
-    "cem",
-    "check_env",
-    "collectors",
-    "compiler_options",
-    "ddpg",
-    "dqn",
-    "envs",
-    "evaluate",
-    "export",
-    "learners",
-    "load",
-    "load_policy",
-    "networks",
-    "ops",
-    "plot",
-    "ppo",
-    "pqn",
-    "render",
-    "resume",
-    "sac",
-    "setting",
-    "td3",
-    "testing",
-    "train",
-    "trpo",
-]
+__all__ = sorted(["ConfigError", "NonFiniteError", *_SUBPACKAGES, *itertools.chain(*_HOMES.values())])
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,16 @@
 """What the code that reads jaxprs shares."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Jaxpr, Literal, jaxprs_in_params
+
+
+def is_key(array: object) -> bool:
+    """Whether an array, its type or its dtype is of random keys."""
+    return getattr(getattr(array, "dtype", array), "type", None) is jax.dtypes.prng_key
 
 
 def scan_arity(equation: Any) -> tuple[int, int]:
@@ -12,3 +22,19 @@ def scan_arity(equation: Any) -> tuple[int, int]:
         for variables, types in ((equation.invars, body.in_avals), (equation.outvars, body.out_avals))
     )
     return fixed - carried, carried
+
+
+def operations(jaxpr: Jaxpr, constants: Sequence = ()) -> Iterator[tuple]:
+    """Each operation, with the types and constants that it takes. They tell two traces apart."""
+    known = {id(variable): value for variable, value in zip(jaxpr.constvars, constants, strict=False)}
+
+    def describe(atom: Any) -> object:
+        value = atom.val if isinstance(atom, Literal) else known.get(id(atom))
+        is_unknown = value is None or isinstance(value, jax.core.Tracer) or is_key(value)
+        return atom.aval if is_unknown else np.asarray(value).tobytes()
+
+    for equation in jaxpr.eqns:
+        yield equation.primitive, equation.params.get("length"), *map(describe, equation.invars)
+        for inner in jaxprs_in_params(equation.params):
+            yield from operations(inner)
+    yield tuple(map(describe, jaxpr.outvars))

@@ -1,10 +1,7 @@
 """The algorithms: each is a collector joined to a learner."""
 
-from jaxrl.algorithms.cem import cem
-from jaxrl.algorithms.off_policy import ddpg, dqn, pqn, sac, td3
-from jaxrl.algorithms.policy_gradient import a2c, ppo
-from jaxrl.algorithms.trpo import trpo
-from jaxrl.assembly import Recipe
+from jaxrl.algorithms.built_in import a2c, cem, ddpg, dqn, ppo, pqn, sac, td3, trpo
+from jaxrl.algorithms.recipe import Recipe
 
 ALGORITHMS: dict[str, Recipe] = {
     recipe.name: recipe for recipe in (ppo, a2c, trpo, cem, ddpg, td3, sac, dqn, pqn)

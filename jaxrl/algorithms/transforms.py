@@ -3,18 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from jaxrl.collectors.base import SoftBoundsSettings
-from jaxrl.collectors.rollout import RolloutSettings
 from jaxrl.envs.adapter import Env
 from jaxrl.envs.nested_spaces import encoded_example, leaf_spaces
 from jaxrl.networks.actor_critic import bounds_its_actions
-
-
-class OnPolicySettings(SoftBoundsSettings, RolloutSettings):
-    """These methods learn poorly from data of an unknown scale."""
-
-    normalize_observations: bool = True
-    normalize_rewards: bool = True
 
 
 def action_defaults(env: Env, parts: Mapping[str, Any]) -> dict[str, bool]:

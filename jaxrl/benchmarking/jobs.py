@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jaxrl import files, hardware
-from jaxrl.assembly import Algorithm
+from jaxrl.algorithms.algorithm import Algorithm
 from jaxrl.benchmarking import records, timing
 from jaxrl.errors import ConfigError
 from jaxrl.settings import Rule

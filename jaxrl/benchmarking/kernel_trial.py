@@ -13,8 +13,8 @@ from scipy import stats
 from jaxrl.benchmarking import probes
 from jaxrl.benchmarking.isolation import Crashed, OutOfTime
 from jaxrl.benchmarking.probes import Job, Update
-from jaxrl.kernels.forms import FORMS, Blocks
-from jaxrl.kernels.verdicts import Finding, Verdict
+from jaxrl.execution.kernels.forms import FORMS, Blocks
+from jaxrl.execution.kernels.verdicts import Finding, Verdict
 
 JOBS = (
     Job(("rollout", "descent", "values", "returns"), {"num_envs": 15, "num_steps": 32}, 256, 100),

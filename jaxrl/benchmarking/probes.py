@@ -8,9 +8,10 @@ import numpy as np
 import jaxrl
 from jaxrl.benchmarking import timing
 from jaxrl.benchmarking.isolation import device_to_itself
-from jaxrl.kernels import verdicts
+from jaxrl.execution.kernels import verdicts
+from jaxrl.storage.names import name_arrays
 from jaxrl.training.job import RunSettings, plan
-from jaxrl.training.population import Population, name_arrays
+from jaxrl.training.population import Population
 
 _HANG_SECONDS = 40
 _TIMED_SECONDS = 0.5

@@ -4,16 +4,16 @@ import dataclasses
 import statistics
 import time
 from collections.abc import Sequence
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl import kernels
-from jaxrl.assembly import Algorithm, State
-from jaxrl.collectors.base import Metrics
-from jaxrl.collectors.rollout import run_envs
+from jaxrl.algorithms.algorithm import Algorithm, State
+from jaxrl.batches import Metrics
+from jaxrl.collectors.base import CollectorState
+from jaxrl.collectors.rollout import RolloutState, run_envs
 from jaxrl.errors import NonFiniteError
+from jaxrl.execution import choose_backend
 from jaxrl.networks.explorers import UniformActor
 from jaxrl.training.job import RunSettings, plan
 from jaxrl.training.population import Population
@@ -98,17 +98,20 @@ def _without_learning(algo: Algorithm) -> Algorithm:
 def _environment_alone(algo: Algorithm) -> Algorithm:
     """The same environments, with random actions."""
     steps = algo.settings.get("num_steps") or _STEPS_OF_THE_ENVIRONMENT_ALONE
-    count, backend = algo.settings["num_envs"] * steps, kernels.Backend(algo.backend.name)
+    count = algo.settings["num_envs"] * steps
 
     def update(state: State) -> tuple[State, Metrics]:
-        network: Any = UniformActor(algo.env.action_space)
-        uniform = dataclasses.replace(algo.policy(state), network=network, params={})
-        with backend.active():
-            after, raw, _ = run_envs(
-                algo.env, state.collector._replace(noise_memory=None), uniform, steps, jnp.ones(())
-            )
-        after = after._replace(steps=after.steps.add(count), noise_memory=state.collector.noise_memory)
-        return state._replace(collector=after), {"observation": _mean(raw.observation)}
+        uniform = algo.policy(state).replace(network=UniformActor(algo.env.action_space), params={})
+        settings = dataclasses.replace(state.settings, backend=choose_backend(algo.backend.name))
+        shared = {
+            field.name: getattr(state.collector, field.name) for field in dataclasses.fields(CollectorState)
+        }
+        envs = RolloutState(**shared, return_moments=None, memory=None, noise_memory=None)
+        after, raw, _ = run_envs(algo.env, envs, uniform, settings, steps)
+        collector = state.collector.replace(**{name: getattr(after, name) for name in shared})
+        return state._replace(collector=collector.replace(steps=after.steps.add(count))), {
+            "observation": _mean(raw.observation)
+        }
 
     return algo._replace(update=update, steps_per_update=count)
 

@@ -65,7 +65,7 @@ def run_trial(seconds: float, *, progress: bool = True) -> Outcome:
 
 def _try_kernels(deadline: float, progress: bool, notes: list[str]) -> list[dict[str, Any]]:
     from jaxrl.benchmarking import kernel_trial
-    from jaxrl.kernels import verdicts
+    from jaxrl.execution.kernels import verdicts
 
     # Compiling is nearly all of the time. Idle cores keep it from slowing the one process that is timed.
     workers = min(max(psutil.cpu_count() // 2, 1), _MOST_WORKERS)
@@ -85,7 +85,7 @@ def _try_kernels(deadline: float, progress: bool, notes: list[str]) -> list[dict
 def _inspect() -> tuple[dict[str, Any], str | None]:
     from jaxrl import hardware
     from jaxrl.benchmarking import records
-    from jaxrl.kernels.launch import obstacle
+    from jaxrl.execution.kernels.launch import obstacle
 
     reason = obstacle() or (
         None if hardware.current().capability else "the interpreter's speed means nothing"

@@ -1,93 +1,48 @@
 """What every collector keeps: environments, normalisers, episode statistics and a step count."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+from chex import ArrayTree
 from jax import Array
 
 from jaxrl import ops
+from jaxrl.batches import Metrics, Node
 from jaxrl.envs.adapter import Env
 from jaxrl.envs.bounds import Bounds, SoftBounds
-from jaxrl.envs.spaces import Box
-from jaxrl.networks.exploration import NoiseMemory
 from jaxrl.networks.policy import Policy
-from jaxrl.settings import Settings, setting
-
-Metrics = dict[str, Array]
-
-
-class CollectorSettings(Settings):
-    num_envs: int = setting(16, "Environments run side by side.", at_least=1)
-    normalize_observations: bool = setting(False, "Standardise by a running mean and variance.")
-    observation_clip: float | None = setting(
-        None, "Clip standardised observations here, rather than compress outliers.", static=True, above=0
-    )
+from jaxrl.settings import Settings
+from jaxrl.settings.shared import CollectorSettings
 
 
-class SoftBoundsSettings(CollectorSettings):
-    """For a policy whose own actions have no bounds, such as a Gaussian."""
-
-    soft_bounds: bool = setting(True, "Bend continuous actions into their bounds, rather than clip them.")
-
-
-def bounds_for(env: Env, env_params: Any, settings: Any) -> Bounds | None:
-    bounds = env.bounds(env_params)
-    return SoftBounds(*bounds) if bounds and getattr(settings, "soft_bounds", False) else bounds
-
-
-def unused_transforms(env: Env, settings: Any) -> dict[str, str]:
-    """Settings that refine a transform which is not applied, each with its reason."""
-    unused = {} if isinstance(env.action_space, Box) else {"soft_bounds": "with discrete actions"}
-    for name, switch in (
-        ("observation_clip", "normalize_observations"),
-        ("reward_clip", "normalize_rewards"),
-    ):
-        if not getattr(settings, switch, False):
-            unused[name] = f"unless {switch}=True"
-    return {name: reason for name, reason in unused.items() if hasattr(settings, name)}
-
-
-class Tally(NamedTuple):
+class EpisodeTotals(NamedTuple):
     """Sums over each environment's unfinished episode."""
 
     episode_return: Array
     length: Array
     discounted_return: Array
 
-    def add(self, reward: Array, gamma: Array) -> "Tally":
-        return Tally(self.episode_return + reward, self.length + 1, gamma * self.discounted_return + reward)
+    def add(self, reward: Array, gamma: Array) -> "EpisodeTotals":
+        return EpisodeTotals(
+            self.episode_return + reward, self.length + 1, gamma * self.discounted_return + reward
+        )
 
 
-class Storage(NamedTuple):
-    """Marks arrays that are too large to copy, such as a replay buffer's rows.
-
-    When `train` discards an update, it puts back only the rows that the update wrote.
-    """
-
-    arrays: Any
-
-    @staticmethod
-    def marks(node: Any) -> bool:
-        return isinstance(node, Storage)
-
-
-class CollectorState(NamedTuple):
+class CollectorState(Node):
     key: Array
     steps: ops.Counter
-    env_params: Any
+    env_params: ArrayTree
     bounds: Bounds | None
-    env_state: Any
+    env_state: ArrayTree
     observation: Array
-    tally: Tally
+    totals: EpisodeTotals
     episode_means: Metrics
     observation_moments: ops.Moments | None
-    return_moments: ops.Moments | None = None
-    store: Any = None
-    """Whatever else a collector keeps between updates."""
-    noise_memory: NoiseMemory | None = None
-    """Carries correlated noise from one update into the next. Without it, each draws afresh."""
+
+
+S = TypeVar("S", bound=CollectorState)
 
 
 class Collector(NamedTuple):
@@ -97,17 +52,24 @@ class Collector(NamedTuple):
     `collect(state, policy, settings) -> (state, batch, metrics)`.
     """
 
-    init: Callable[[Array, Any, Policy, Any], CollectorState]
-    collect: Callable[[CollectorState, Policy, Any], tuple[CollectorState, Any, Metrics]]
+    init: Callable[..., CollectorState]
+    collect: Callable[..., tuple[CollectorState, Any, Metrics]]
     steps_per_update: int
     unused: Mapping[str, str] = {}
     initial_steps: int = 0
     """Environment steps that `init` takes."""
-    shardable: bool = False
-    """Whether one run gains from sharing its batch between devices (see `ops.shards`)."""
+    learned_whole: bool = False
+    """Whether an update's work grows with all of its steps, so that devices gain by sharing them."""
 
 
-def start_envs(env: Env, key: Array, env_params: Any, settings: CollectorSettings) -> CollectorState:
+def bounds_for(env: Env, env_params: ArrayTree, settings: Settings) -> Bounds | None:
+    bounds = env.bounds(env_params)
+    return SoftBounds(*bounds) if bounds and getattr(settings, "soft_bounds", False) else bounds
+
+
+def start_envs(
+    env: Env, key: Array, env_params: ArrayTree, policy: Policy, settings: CollectorSettings
+) -> CollectorState:
     keys = jax.random.split(key, settings.num_envs + 1)
     params = env.traced_params(env_params)
     observation, env_state = jax.vmap(env.reset, (0, None))(keys[1:], params)
@@ -123,30 +85,26 @@ def start_envs(env: Env, key: Array, env_params: Any, settings: CollectorSetting
         bounds=bounds_for(env, env_params, settings),
         env_state=env_state,
         observation=observation,
-        tally=Tally(*(jnp.zeros(settings.num_envs, jnp.float32) for _ in Tally._fields)),
+        totals=EpisodeTotals(*(jnp.zeros(settings.num_envs, jnp.float32) for _ in EpisodeTotals._fields)),
         episode_means={name: jnp.zeros((), jnp.float32) for name in ("episode_return", "episode_length")},
         observation_moments=moments,
     )
 
 
-def record_episodes(
-    state: CollectorState, returns: Array, lengths: Array, ended: Array
-) -> tuple[CollectorState, Metrics]:
+def record_episodes(state: S, returns: Array, lengths: Array, ended: Array) -> tuple[S, Metrics]:
     """Means over the episodes that `ended`. If none did, the last means stand."""
     episodes = ended.sum(dtype=jnp.float32)
     means = {
         name: jnp.where(
-            episodes > 0,
-            jnp.sum(values, where=ended) / jnp.maximum(episodes, 1),
-            state.episode_means[name],
+            episodes > 0, jnp.sum(values, where=ended) / jnp.maximum(episodes, 1), state.episode_means[name]
         )
         for name, values in (("episode_return", returns), ("episode_length", lengths))
     }
-    return state._replace(episode_means=means), {**means, "episodes": episodes}
+    return state.replace(episode_means=means), {**means, "episodes": episodes}
 
 
-def record_observations(state: CollectorState, observations: Array) -> CollectorState:
+def record_observations(state: S, observations: Array) -> S:
     if state.observation_moments is None:
         return state
     moments = ops.update_moments(state.observation_moments, observations)
-    return state._replace(observation_moments=moments)
+    return state.replace(observation_moments=moments)

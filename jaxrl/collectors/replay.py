@@ -1,72 +1,42 @@
 """Experience replay: a ring of transitions on the device, written in place and sampled by index."""
 
-import dataclasses
 import math
 import sys
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from chex import ArrayTree
 from jax import Array
 
 from jaxrl import ops
-from jaxrl.collectors.base import Collector, CollectorState, Metrics, Storage
-from jaxrl.collectors.rollout import (
-    Rollout,
-    RolloutSettings,
-    normalize_rollout,
-    record_rollout,
-    rollout,
-    run_envs,
-)
+from jaxrl.batches import Metrics, Rollout, Transitions
+from jaxrl.collectors.base import Collector, CollectorState
+from jaxrl.collectors.rollout import RolloutState, normalize_rollout, record_rollout, rollout, run_envs
 from jaxrl.envs.adapter import Env
 from jaxrl.envs.spaces import Box, action_example, encoded_example
-from jaxrl.errors import ConfigError
 from jaxrl.networks.explorers import UniformActor
 from jaxrl.networks.policy import Policy
-from jaxrl.settings import setting
+from jaxrl.settings.shared import ReplaySettings
 
 
-class ReplaySettings(RolloutSettings):
-    num_envs: int = 1
-    num_steps: int = 1
-    gradient_steps: int = setting(1, "Minibatches learned from in each update.", at_least=1)
-    batch_size: int = setting(256, "Transitions in each minibatch.", at_least=1)
-    buffer_size: int = setting(100_000, "Transitions kept.", at_least=1, at_most=2**30)
-    learning_starts: int = setting(1000, "Uniformly random steps that `init` takes.", at_least=0)
-    n_step: int = setting(1, "Rewards summed before a target bootstraps.", at_least=1)
+class InPlace(NamedTuple):
+    """Marks a raw `Rollout`, `[capacity, ...]`, as too large to copy.
 
-    def check_buffer(self) -> None:
-        needs = {
-            "learning_starts": math.ceil(self.learning_starts / self.num_envs) * self.num_envs,
-            "num_envs * num_steps": self.num_envs * self.num_steps,
-            "num_envs * n_step": self.num_envs * self.n_step,
-        }
-        for name, size in needs.items():
-            if size > self.buffer_size:
-                raise ConfigError(f"buffer_size ({self.buffer_size:,}) must hold {name} ({size:,} steps).")
-
-
-class Transitions(NamedTuple):
-    """Minibatches, `[gradient_steps, batch_size, ...]`, on the same scales as a `Rollout`.
-
-    A transition spans `length` steps of one episode (None means 1), and `reward` is their
-    discounted sum. A time limit is not `terminated`: its final observation is worth bootstrapping.
+    When `train` discards an update, it puts back only the rows that the update wrote.
     """
 
-    observation: Array
-    action: Array
-    reward: Array
-    terminated: Array
-    next_observation: Array
-    length: Array | None = None
+    arrays: Rollout
+
+    @staticmethod
+    def marks(node: object) -> bool:
+        return isinstance(node, InPlace)
 
 
 class Buffer(NamedTuple):
     """The last `size` steps. Environments take turns, so row i continues in row i + num_envs."""
 
-    rows: Storage
-    """A raw `Rollout`, `[capacity, ...]`."""
+    rows: InPlace
     position: Array
     """The next row to write."""
     size: Array
@@ -76,12 +46,16 @@ class Buffer(NamedTuple):
         return len(self.rows.arrays.reward)
 
 
+class ReplayState(RolloutState):
+    buffer: Buffer
+
+
 def empty_buffer(capacity: int, observation: Any, action: Any) -> Buffer:
     """A buffer for steps with the shapes and dtypes of this `observation` and `action`."""
     number, flag = jax.ShapeDtypeStruct((), jnp.float32), jax.ShapeDtypeStruct((), bool)
     step = observation, action, number, flag, flag, observation
     rows = Rollout(*(jnp.zeros((capacity, *field.shape), field.dtype) for field in step))
-    return Buffer(Storage(rows), jnp.zeros((), jnp.int32), jnp.zeros((), jnp.int32))
+    return Buffer(InPlace(rows), jnp.zeros((), jnp.int32), jnp.zeros((), jnp.int32))
 
 
 def write(buffer: Buffer, steps: Rollout) -> Buffer:
@@ -96,7 +70,7 @@ def write(buffer: Buffer, steps: Rollout) -> Buffer:
         return column.at[indices].set(new, unique_indices=copies == 1, mode="promise_in_bounds")
 
     return Buffer(
-        Storage(jax.tree.map(put, buffer.rows.arrays, steps)),
+        InPlace(jax.tree.map(put, buffer.rows.arrays, steps)),
         position=(buffer.position + count) % buffer.capacity,
         size=jnp.minimum(buffer.size + count, buffer.capacity),
     )
@@ -104,13 +78,14 @@ def write(buffer: Buffer, steps: Rollout) -> Buffer:
 
 def capacity_of(state: CollectorState) -> int:
     """How many steps can be taken before one overwrites another."""
-    return state.store.capacity if isinstance(state.store, Buffer) else sys.maxsize
+    return state.buffer.capacity if isinstance(state, ReplayState) else sys.maxsize
 
 
 def save_rows(state: CollectorState, steps: int) -> tuple[CollectorState, tuple[Array, Rollout] | None]:
     """The same state, and the indices and contents of the rows that its next `steps` steps will overwrite."""
-    if not isinstance(buffer := state.store, Buffer):
+    if not isinstance(state, ReplayState):
         return state, None
+    buffer = state.buffer
     indices = (buffer.position + jnp.arange(steps)) % buffer.capacity
     rows = jax.lax.optimization_barrier(ops.take_rows(buffer.rows.arrays, indices))
     # Writing them back orders this read before later writes. XLA would copy the buffer otherwise.
@@ -121,18 +96,18 @@ def restore_rows(
     state: CollectorState, at_risk: tuple[Array, Rollout] | None, then: ops.Counter
 ) -> CollectorState:
     """Undo the writes of steps that `state` does not count. `at_risk` was taken at the count `then`."""
-    if at_risk is None:
+    if at_risk is None or not isinstance(state, ReplayState):
         return state
-    (indices, rows), buffer = at_risk, state.store
+    (indices, rows), buffer = at_risk, state.buffer
     is_kept = jnp.arange(len(indices), dtype=jnp.uint32) < state.steps.low - then.low
     return _with_rows(state, jnp.where(is_kept, buffer.capacity, indices), rows)
 
 
-def _with_rows(state: CollectorState, indices: Array, rows: Rollout) -> CollectorState:
+def _with_rows(state: ReplayState, indices: Array, rows: Rollout) -> ReplayState:
     arrays = jax.tree.map(
-        lambda column, new: column.at[indices].set(new, mode="drop"), state.store.rows.arrays, rows
+        lambda column, new: column.at[indices].set(new, mode="drop"), state.buffer.rows.arrays, rows
     )
-    return state._replace(store=state.store._replace(rows=Storage(arrays)))
+    return state.replace(buffer=state.buffer._replace(rows=InPlace(arrays)))
 
 
 def sample_windows(buffer: Buffer, key: Array, shape: tuple[int, ...], num_envs: int, n_step: int) -> Rollout:
@@ -165,30 +140,33 @@ def replay(env: Env, settings: ReplaySettings) -> Collector:
     settings.check_buffer()
     num_envs, fill_steps = settings.num_envs, math.ceil(settings.learning_starts / settings.num_envs)
 
-    def gather(state: CollectorState, policy: Policy, num_steps: int, gamma: Array) -> Any:
-        state, raw, totals = run_envs(env, state, policy, num_steps, gamma)
+    def gather(state: ReplayState, policy: Policy, settings: ReplaySettings, steps: int) -> tuple:
+        state, raw, totals = run_envs(env, state, policy, settings, steps)
         if isinstance(env.action_space, Box):
             # Critics must learn the value of what the environment was given.
             raw = raw._replace(action=jnp.clip(raw.action, -1.0, 1.0))
-        return record_rollout(state._replace(store=write(state.store, raw)), raw, totals)
+        return record_rollout(state.replace(buffer=write(state.buffer, raw)), raw, totals)
 
-    def init(key: Array, env_params: Any, policy: Policy, settings: Any) -> CollectorState:
-        state = rollout(env, settings).init(key, env_params, policy, settings)
+    def init(key: Array, env_params: ArrayTree, policy: Policy, settings: ReplaySettings) -> ReplayState:
+        started = rollout(env, settings).init(key, env_params, policy, settings)
         examples = encoded_example(env.observation_space), action_example(env.action_space)
-        filled = state._replace(store=empty_buffer(settings.buffer_size, *examples), noise_memory=None)
-        if fill_steps:
-            uniform = dataclasses.replace(policy, network=UniformActor(env.action_space), params={})
-            filled, _ = gather(filled, uniform, fill_steps, settings.gamma)
-        return filled._replace(noise_memory=state.noise_memory)
+        state = ReplayState(**vars(started), buffer=empty_buffer(settings.buffer_size, *examples))
+        if not fill_steps:
+            return state
+        uniform = policy.replace(network=UniformActor(env.action_space), params={})
+        filled, _ = gather(state.replace(noise_memory=None), uniform, settings, fill_steps)
+        return filled.replace(noise_memory=state.noise_memory)
 
-    def collect(state: CollectorState, policy: Policy, settings: Any) -> tuple[CollectorState, Any, Metrics]:
-        state, metrics = gather(state, policy, settings.num_steps, settings.gamma)
+    def collect(
+        state: ReplayState, policy: Policy, settings: Any
+    ) -> tuple[ReplayState, Transitions, Metrics]:
+        state, metrics = gather(state, policy, settings, settings.num_steps)
         key, sample_key = jax.random.split(state.key)
         shape = settings.gradient_steps, settings.batch_size
-        windows = sample_windows(state.store, sample_key, shape, num_envs, settings.n_step)
+        windows = sample_windows(state.buffer, sample_key, shape, num_envs, settings.n_step)
         # Rows are stored raw, so that old ones are normalised by the latest statistics.
         windows = normalize_rollout(windows, policy, state.return_moments, settings.reward_clip)
         join = jax.vmap(jax.vmap(join_steps, (1, None)), (1, None))
-        return state._replace(key=key), join(windows, settings.gamma), metrics
+        return state.replace(key=key), join(windows, settings.gamma), metrics
 
     return Collector(init, collect, num_envs * settings.num_steps, initial_steps=num_envs * fill_steps)

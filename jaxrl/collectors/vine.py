@@ -1,17 +1,18 @@
 """Vine sampling (Schulman et al. 2015, section 5.2): trunks, with short branches from their states."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import distrax
 import jax
 import jax.numpy as jnp
+from chex import ArrayTree
 from jax import Array
 
 from jaxrl import ops
-from jaxrl.collectors.base import Collector, CollectorState, Metrics, start_envs
-from jaxrl.collectors.episodes import discounted_total
+from jaxrl.batches import Branches, Metrics
+from jaxrl.collectors.base import Collector, start_envs
 from jaxrl.collectors.play import Player, play
-from jaxrl.collectors.rollout import RolloutSettings, record_rollout, run_envs
+from jaxrl.collectors.rollout import RolloutState, record_rollout, run_envs
 from jaxrl.envs.adapter import Env
 from jaxrl.envs.spaces import Discrete, Space
 from jaxrl.errors import ConfigError
@@ -19,36 +20,11 @@ from jaxrl.networks.exploration import draw_noise, sample_with
 from jaxrl.networks.explorers import uniform_actions
 from jaxrl.networks.masks import mask_of, masked
 from jaxrl.networks.policy import Policy
-from jaxrl.settings import Settings, setting
+from jaxrl.ops.returns import discounted_total
+from jaxrl.settings.shared import VineSettings
 
 FEW_ACTIONS = 32
 SAMPLED_BRANCHES = 4
-
-
-class BranchSettings(Settings):
-    num_states: int = setting(128, "Trunk states to branch from in each update.", at_least=1)
-    num_branches: int | None = setting(
-        None, "Actions sampled at each state. By default all, if there are at most 32, or else 4.", at_least=2
-    )
-    branch_steps: int = setting(64, "Most steps in a branch.", at_least=1)
-    proposal: Literal["policy", "uniform"] = setting("policy", "Where sampled branch actions come from.")
-    common_random_numbers: bool = setting(True, "Give all branches of a state the same noise.")
-
-
-class VineSettings(BranchSettings, RolloutSettings):
-    """The trunks are `num_envs` environments that take `num_steps` steps each."""
-
-
-class Branches(NamedTuple):
-    """Observations, `[states, ...]`, and the actions tried at each, `[states, branches, ...]`.
-
-    `log_prob` is that of the distribution that proposed the action, up to a constant for each state.
-    """
-
-    observation: Array
-    action: Array
-    log_prob: Array
-    q_value: Array
 
 
 def vine(env: Env, settings: VineSettings) -> Collector:
@@ -58,40 +34,42 @@ def vine(env: Env, settings: VineSettings) -> Collector:
             f"num_states ({settings.num_states}) must be at most the {trunk_steps} trunk steps "
             "(num_envs * num_steps)."
         )
-    unused = dict.fromkeys(("normalize_rewards", "reward_clip"), "with sampling='vine'")
     if isinstance(space, Discrete) and space.n <= FEW_ACTIONS and settings.num_branches is None:
         proposal, branches = "all", space.n
-        unused["proposal"] = "while every action is tried; set num_branches to sample them"
     else:
         proposal, branches = settings.proposal, settings.num_branches or SAMPLED_BRANCHES
 
-    def init(key: Array, env_params: Any, policy: Policy, settings: Any) -> CollectorState:
-        return start_envs(env, key, env_params, settings)
+    def init(key: Array, env_params: ArrayTree, policy: Policy, settings: VineSettings) -> RolloutState:
+        state = start_envs(env, key, env_params, policy, settings)
+        return RolloutState(**vars(state), return_moments=None, memory=None, noise_memory=None)
 
-    def collect(state: CollectorState, policy: Policy, settings: Any) -> tuple[CollectorState, Any, Metrics]:
+    def collect(
+        state: RolloutState, policy: Policy, settings: VineSettings
+    ) -> tuple[RolloutState, Branches, Metrics]:
         def propose_at(observation: Array, key: Array) -> tuple[Array, Array]:
             mask = mask_of(env.observation_space, observation)
-            return propose(policy.distribution(observation), key, space, proposal, branches, mask)
+            return propose(policy.forward(observation)[0], key, space, proposal, branches, mask)
 
         key, pick_key, action_key, branch_key = jax.random.split(state.key, 4)
-        state, (trunks, totals, env_states) = grow_trunks(env, state._replace(key=key), policy, settings)
+        state, (trunks, totals, env_states) = grow_trunks(env, state.replace(key=key), policy, settings)
         picks = jnp.divmod(ops.permutation(pick_key, trunk_steps)[: settings.num_states], settings.num_envs)
         observation, env_state = jax.tree.map(lambda leaf: leaf[picks], (trunks.observation, env_states))
         action, log_prob = jax.vmap(propose_at)(observation, jax.random.split(action_key, len(observation)))
-        roots = state._replace(key=branch_key, observation=observation, env_state=env_state)
+        roots = state.replace(key=branch_key, observation=observation, env_state=env_state)
         q_value, steps = branch_values(env, roots, policy, action, settings)
-        state, metrics = record_rollout(state._replace(steps=state.steps.add(steps)), trunks, totals)
+        state, metrics = record_rollout(state.replace(steps=state.steps.add(steps)), trunks, totals)
         return state, Branches(policy.normalize(observation), action, log_prob, q_value), metrics
 
     branch_steps = settings.num_states * branches * settings.branch_steps
+    unused = settings.without_effect(sampling="vine", samples_actions=proposal != "all")
     return Collector(init, collect, trunk_steps + branch_steps, unused)
 
 
-def grow_trunks(env: Env, state: CollectorState, policy: Policy, settings: Any) -> tuple[CollectorState, Any]:
+def grow_trunks(env: Env, state: RolloutState, policy: Policy, settings: VineSettings) -> tuple:
     """A raw rollout, its episodes' totals, and the simulator's state before each of its steps."""
 
-    def step(before: CollectorState, _: None) -> tuple[CollectorState, Any]:
-        after, *rows = run_envs(env, before, policy, 1, settings.gamma)
+    def step(before: RolloutState, _: None) -> tuple:
+        after, *rows = run_envs(env, before, policy, settings, 1)
         return after, (*jax.tree.map(lambda leaf: leaf[0], rows), before.env_state)
 
     return jax.lax.scan(step, state, length=settings.num_steps)
@@ -118,7 +96,7 @@ def propose(
 
 
 def branch_values(
-    env: Env, roots: CollectorState, policy: Policy, actions: Array, settings: Any
+    env: Env, roots: RolloutState, policy: Policy, actions: Array, settings: Any
 ) -> tuple[Array, Array]:
     """Q(s, a), `[states, branches]`, and the steps that it took.
 
@@ -129,14 +107,11 @@ def branch_values(
     streams = states if settings.common_random_numbers else states * branches
     stream = root if settings.common_random_numbers else jnp.arange(streams)
     env_key, noise_key = jax.random.split(roots.key)
-    noise = draw_noise(policy.distribution(roots.observation[0]), noise_key, (streams, horizon))
+    noise = draw_noise(policy.forward(roots.observation[0])[0], noise_key, (streams, horizon))
 
     def act(plan: tuple[Array, Array], time: Array, observation: Array) -> Array:
         first_action, noise = plan
-        return jnp.where(time == 0, first_action, sample_with(policy.distribution(observation), noise[time]))
-
-    def reward(observation: Array, action: Array, reward: Array) -> Array:
-        return reward
+        return jnp.where(time == 0, first_action, sample_with(policy.forward(observation)[0], noise[time]))
 
     players = Player(
         observation=roots.observation[root],
@@ -144,5 +119,6 @@ def branch_values(
         key=jax.random.split(env_key, streams)[stream],
         plan=(actions.reshape(-1, *actions.shape[2:]), noise[stream]),
     )
-    played = play(env, act, players, roots.env_params, roots.bounds, max_steps=horizon, record=reward)
+    options = {"max_steps": horizon, "record": lambda *step: step[2], "backend": settings.backend}
+    played = play(env, act, players, roots.env_params, roots.bounds, **options)
     return discounted_total(played.records, settings.gamma).reshape(states, branches), played.length.sum()

@@ -23,7 +23,7 @@ from jaxrl.envs.spaces import (
 )
 from jaxrl.envs.suites import Simulation
 from jaxrl.errors import ConfigError
-from jaxrl.ops.across import any_at_all
+from jaxrl.execution.across import any_at_all
 
 # Resets with at most this many numbers are drawn for a whole rollout at once.
 _CHEAP_RESET_SIZE = 64
@@ -43,7 +43,7 @@ class Step(NamedTuple):
     final_observation: Array
 
 
-class Chance(NamedTuple):
+class Randomness(NamedTuple):
     """The randomness of one step, which does not depend on the state and can be drawn ahead."""
 
     key: Array
@@ -89,6 +89,10 @@ class Env:
 
     def __repr__(self) -> str:
         return f"Env({self.name}, {self.observation_space} -> {self.action_space})"
+
+    @property
+    def spaces(self) -> tuple[Space, Space]:
+        return self.observation_space, self.action_space
 
     @property
     def arguments(self) -> dict[str, Any] | None:
@@ -143,33 +147,35 @@ class Env:
         observation, state = self.driver.reset(key, params)
         return self.observation_space.encode(observation), self.typed(state)
 
-    def draw(self, key: Array, params: Any, shape: tuple[int, ...] = ()) -> Chance:
+    def draw(self, key: Array, params: Any, shape: tuple[int, ...] = ()) -> Randomness:
         """The randomness of `shape` steps."""
         step_keys, reset_keys = jax.random.split(key, (2, *shape))
         if not self._resets_ahead:
-            return Chance(step_keys, reset_keys)
+            return Randomness(step_keys, reset_keys)
         reset = functools.partial(self.reset, params=params)
         for _ in shape:
             reset = jax.vmap(reset)
-        return Chance(step_keys, reset(reset_keys))
+        return Randomness(step_keys, reset(reset_keys))
 
     @_in_full_precision
-    def step(self, chance: Chance, state: Any, action: Array, params: Any, bounds: Bounds | None) -> Step:
+    def step(
+        self, randomness: Randomness, state: Any, action: Array, params: Any, bounds: Bounds | None
+    ) -> Step:
         """Take an action on the network's scale, and restart if the episode ends."""
         action = self.action_space.decode(action, bounds)
         encode = self.observation_space.encode
         if not self._is_plain:
-            observation, state, *outcome, info = self.driver.step(chance.key, state, action, params)
+            observation, state, *outcome, info = self.driver.step(randomness.key, state, action, params)
             final = encode(info["final_observation"])
             return Step(self.typed(state), encode(observation), *_scalars(*outcome), final)
 
-        final, state, reward, terminated, _ = self.driver.step_env(chance.key, state, action, params)
+        final, state, reward, terminated, _ = self.driver.step_env(randomness.key, state, action, params)
         outcome = _scalars(reward, terminated, self.driver.is_truncated(state, params))
         done, final = outcome[1] | outcome[2], encode(final)
         going_on = final, self.typed(state)
 
         def restart_if_done() -> Any:
-            restart = chance.restart if self._resets_ahead else self.reset(chance.restart, params)
+            restart = randomness.restart if self._resets_ahead else self.reset(randomness.restart, params)
             return jax.tree.map(lambda new, old: jax.lax.select(done, new, old), restart, going_on)
 
         if isinstance(self.source, Simulation):

@@ -14,6 +14,7 @@ from jaxrl.envs.repairs import is_plain
 from jaxrl.envs.spaces import action_example, as_action_space, as_space, bounds_of, check_spaces
 from jaxrl.envs.tracing import explain
 from jaxrl.errors import ConfigError
+from jaxrl.jaxprs import is_key
 from jaxrl.settings import Rule
 
 
@@ -102,9 +103,7 @@ def _trace(source: Any, method: str, *arguments: Any) -> tuple[Any, bool]:
 def _constants(traced: Any) -> list[bytes]:
     operands = [*(atom for equation in traced.eqns for atom in equation.invars), *traced.jaxpr.outvars]
     values = [*traced.consts, *(atom.val for atom in operands if hasattr(atom, "val"))]
-    numbers = (
-        value for value in values if not jax.dtypes.issubdtype(jnp.result_type(value), jax.dtypes.prng_key)
-    )
+    numbers = (value for value in values if not is_key(jnp.result_type(value)))
     return [np.asarray(value).tobytes() for value in numbers]
 
 

@@ -10,7 +10,7 @@ from jax.core import eval_jaxpr
 from jax.extend.core import JaxprEqn, Literal, Var
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from jaxrl.jaxprs import scan_arity
+from jaxrl.jaxprs import is_key, scan_arity
 
 _CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call")
 # A loop that passes a flag on may repeat an action. Any other is physics, and stays as it is.
@@ -36,9 +36,7 @@ class Dataflow:
         key = equation.primitive, tuple(equation.params.items()), tuple(map(id, inputs))
         if key not in self._seen or equation.effects:
             # Several equations may now take one key.
-            inputs = [
-                self._clone(x) if jnp.issubdtype(x.aval.dtype, jax.dtypes.prng_key) else x for x in inputs
-            ]
+            inputs = [self._clone(x) if is_key(x.aval) else x for x in inputs]
             self._seen[key] = self._append(equation, inputs)
         return self._seen[key]
 

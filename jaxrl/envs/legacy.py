@@ -17,6 +17,7 @@ from jaxrl.envs.endings import FINAL
 from jaxrl.envs.gymnax_import import Environment
 from jaxrl.envs.repairs import is_plain, with_hooks_called, with_true_ends
 from jaxrl.errors import ConfigError
+from jaxrl.jaxprs import operations
 
 LIMIT_NAMES = ("max_steps_in_episode", "max_timesteps", "max_episode_steps", "max_steps")
 # A wrapper that repeats an action passes the limit by up to this many steps.
@@ -173,9 +174,9 @@ def _reads_limit(flag: Callable[..., Any], params: Any, *inputs: Any) -> bool:
     limit = getattr(params, name)
     params = dataclasses.replace(params, **{name: 1 if isinstance(limit, jax.core.Tracer) else int(limit)})
 
-    def program(params: Any) -> str:
+    def program(params: Any) -> list:
         traced = jax.make_jaxpr(lambda *inputs: jnp.asarray(flag(params, *inputs)))(*inputs)
-        return str(dce_jaxpr(traced.jaxpr, [True])[0])
+        return list(operations(dce_jaxpr(traced.jaxpr, [True])[0], traced.consts))
 
     now = program(params)
     try:

@@ -1,68 +1,88 @@
-"""The policy network of a learner that moves the actor on its own: TRPO and CEM."""
+"""The networks of the on-policy learners: the default ones, or a user's own, checked."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import distrax
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.envs.spaces import Space, check_spaces, encoded_example
+from jaxrl.batches import Params
+from jaxrl.envs.spaces import Space, as_input, check_spaces, encoded_example
 from jaxrl.errors import ConfigError
-from jaxrl.networks.actor_critic import (
-    Actor,
-    ActorSettings,
-    check_network,
-    init_params,
-    make_head,
-    make_torso,
-    unused_network_settings,
-)
-from jaxrl.networks.masks import apply_network
+from jaxrl.networks import Actor, RecurrentActorCritic, apply_network, init_params, make_actor_critic
+from jaxrl.networks.actor_critic import check_network, make_head, make_torso
+from jaxrl.networks.torsos import dense
+from jaxrl.settings.shared import ActorSettings, PolicyGradientSettings
 
 
-class ChosenActor(NamedTuple):
-    network: nn.Module
-    distribution: Callable[[Any, Array], distrax.Distribution]
-    """(params, one stored observation) -> distribution."""
-    has_value: bool
-    unused: dict[str, str]
+def choose_actor_critic(
+    observation_space: Space, action_space: Space, settings: PolicyGradientSettings, own: nn.Module | None
+) -> nn.Module:
+    if own is None:
+        plain = make_actor_critic(observation_space, action_space, settings)
+        if not settings.recurrent:
+            return plain
+        return RecurrentActorCritic(plain.torso, plain.head, plain.critic_torso, settings.gru_size)
+    recurrent = isinstance(own, RecurrentActorCritic)
+    if settings.recurrent and not recurrent:
+        raise ConfigError("With recurrent=True, network= must be a jaxrl.networks.RecurrentActorCritic.")
+    check_network(own, observation_space, action_space, with_value=True, with_memory=recurrent)
+    return own
 
 
-def choose_actor(
-    observation_space: Space, action_space: Space, settings: ActorSettings, network: nn.Module | None
-) -> ChosenActor:
-    """The default actor, or a user's `network` that gives a distribution or (distribution, value)."""
-    check_spaces(observation_space, action_space)
-    has_value, module = False, network
-    if module is None:
-        module = Actor(make_torso(observation_space, settings), make_head(action_space, settings))
-    else:
-        try:
-            check_network(module, observation_space, action_space, with_value=True)
-            has_value = True
-        except ConfigError:
-            check_network(module, observation_space, action_space, with_value=False)
+class LoneActor:
+    """The network of a learner that moves the actor on its own. A user's may also give a value."""
 
-    def distribution(params: Any, observation: Array) -> distrax.Distribution:
-        output = apply_network(module, params, observation_space, observation)
-        return output[0] if has_value else output
+    def __init__(
+        self, observation_space: Space, action_space: Space, settings: ActorSettings, own: nn.Module | None
+    ):
+        check_spaces(observation_space, action_space)
+        self.space, self.has_value = observation_space, False
+        self.network = own or Actor(
+            make_torso(observation_space, settings), make_head(action_space, settings)
+        )
+        if own is not None:
+            try:
+                check_network(own, observation_space, action_space, with_value=True)
+                self.has_value = True
+            except ConfigError:
+                check_network(own, observation_space, action_space, with_value=False)
 
-    unused = unused_network_settings(settings, action_space, network)
-    return ChosenActor(module, distribution, has_value, unused)
+    def init(self, key: Array) -> Params:
+        return init_params(self.network, key, self.space)
+
+    def distribution(self, params: Params, observation: Array) -> distrax.Distribution:
+        output = apply_network(self.network, params, self.space, observation)
+        return output[0] if self.has_value else output
 
 
-def check_kl(actor: ChosenActor, observation_space: Space) -> None:
+class LoneCritic:
+    """It shares no weights with the actor, as fitting those would move the policy out of its trust region."""
+
+    def __init__(self, actor: LoneActor, settings: ActorSettings):
+        self.space, self.is_copy = actor.space, actor.has_value
+        self.network = (
+            actor.network
+            if self.is_copy
+            else nn.Sequential([make_torso(self.space, settings), dense(1, 1.0)])
+        )
+
+    def value(self, params: Params, observation: Array) -> Array:
+        output: Any = self.network.apply(params["critic"], as_input(self.space, observation))
+        return jnp.reshape(output[1] if self.is_copy else output, ())
+
+
+def check_kl(actor: LoneActor) -> None:
     """Raise a `ConfigError` unless the actor's distribution has a KL divergence and an entropy."""
 
-    def check(observation: Array) -> Any:
-        params = init_params(actor.network, jax.random.key(0), observation_space)
-        distribution = actor.distribution(params, observation)
+    def check(observation: Array) -> tuple:
+        distribution = actor.distribution(actor.init(jax.random.key(0)), observation)
         return distribution.kl_divergence(distribution), distribution.entropy()
 
     try:
-        jax.eval_shape(check, encoded_example(observation_space))
+        jax.eval_shape(check, encoded_example(actor.space))
     except Exception as error:
         raise ConfigError(
             f"TRPO needs a distribution with an exact KL and entropy. It gave: {error}"

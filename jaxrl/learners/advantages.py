@@ -1,27 +1,18 @@
-"""From a rollout to the flat samples that on-policy losses take."""
+"""From a rollout to the samples that policy-gradient losses take."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import distrax
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import ops
-from jaxrl.collectors.rollout import Rollout
+from jaxrl.batches import Metrics, Params, Rollout
 from jaxrl.envs.spaces import Space
 from jaxrl.networks.masks import apply_network
-from jaxrl.settings import Settings, setting
-
-Forward = Callable[[Any, Array], tuple[distrax.Distribution, Array]]
-
-
-class AdvantageSettings(Settings):
-    gamma: float = setting(0.99, "Discount per step.", at_least=0, at_most=1)
-    gae_lambda: float = setting(0.95, "0 is one-step TD, 1 is Monte Carlo.", at_least=0, at_most=1)
-    normalize_advantages: bool = setting(True, "Standardise advantages.")
+from jaxrl.settings.shared import AdvantageSettings
 
 
 class Sample(NamedTuple):
@@ -33,40 +24,57 @@ class Sample(NamedTuple):
     value: Array
     advantage: Array
     target: Array
+    old_distribution: Any = None
+    """In a `loss=`, a function that gives the whole distribution from before the update."""
+
+
+Forward = Callable[[Params, Array], tuple[distrax.Distribution, Array]]
+Loss = Callable[[distrax.Distribution, Array, Sample, Any], tuple[Array, Metrics]]
 
 
 def make_forward(network: nn.Module, observation_space: Space) -> Forward:
     """(params, one stored observation) -> (distribution, scalar value)."""
 
-    def forward(params: Any, observation: Array) -> tuple[distrax.Distribution, Array]:
+    def forward(params: Params, observation: Array) -> tuple[distrax.Distribution, Array]:
         output = apply_network(network, params, observation_space, observation)
         return output[0], jnp.reshape(output[1], ())
 
     return forward
 
 
-def estimate_advantages(forward: Forward, params: Any, batch: Rollout, settings: AdvantageSettings) -> Sample:
+def estimate_advantages(
+    forward: Forward, params: Params, batch: Rollout, settings: AdvantageSettings
+) -> Sample:
     """Samples, `[num_steps * num_envs, ...]`, with GAE advantages and TD(lambda) targets."""
-    rows = jax.tree.map(lambda leaf: jnp.asarray(leaf).reshape(-1, *leaf.shape[2:]), batch)
 
     def score(row: Rollout) -> tuple[Array, Array, Array]:
         distribution, value = forward(params, row.observation)
         return distribution.log_prob(row.action), value, forward(params, row.next_observation)[1]
 
-    log_prob, value, next_value = ops.map_rows(score, rows)
+    rows = batch.flatten()
+    log_prob, value, next_value = settings.backend.map_rows(score, rows)
     advantage = gae_of(batch, value, next_value, settings).ravel()
     return Sample(rows.observation, rows.action, log_prob, value, advantage, advantage + value)
 
 
+class Stepwise(NamedTuple):
+    """How PPO reads a rollout with a network that has no memory: a row is one step."""
+
+    forward: Forward
+
+    def estimate_advantages(self, params: Params, batch: Rollout, settings: AdvantageSettings) -> Sample:
+        return estimate_advantages(self.forward, params, batch, settings)
+
+    def row_loss(self, loss: Callable, old_params: Params, params: Params, sample: Sample) -> tuple:
+        sample = sample._replace(old_distribution=lambda: self.forward(old_params, sample.observation)[0])
+        return loss(*self.forward(params, sample.observation), sample)
+
+
 def gae_of(batch: Rollout, value: Array, next_value: Array, settings: AdvantageSettings) -> Array:
+    values = value.reshape(batch.reward.shape), next_value.reshape(batch.reward.shape)
+    numbers = {"gamma": settings.gamma, "gae_lambda": settings.gae_lambda}
     return ops.gae(
-        batch.reward,
-        value.reshape(batch.reward.shape),
-        next_value.reshape(batch.reward.shape),
-        batch.terminated,
-        batch.truncated,
-        gamma=settings.gamma,
-        gae_lambda=settings.gae_lambda,
+        batch.reward, *values, batch.terminated, batch.truncated, **numbers, scan=settings.backend.scan_sums
     )
 
 

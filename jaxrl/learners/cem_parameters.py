@@ -1,6 +1,6 @@
 """The cross-entropy method on a policy's weights: no gradients, only a score for each candidate."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -8,78 +8,75 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxrl import ops
-from jaxrl.collectors.base import Metrics
-from jaxrl.collectors.episodes import Scored
-from jaxrl.envs.spaces import as_space
+from jaxrl.batches import Metrics, Params, Scored
+from jaxrl.envs.spaces import Space, as_space
 from jaxrl.errors import ConfigError
-from jaxrl.learners.actors import choose_actor
+from jaxrl.learners import checks
+from jaxrl.learners.actors import LoneActor
 from jaxrl.learners.base import Learner, LearnerState, make_learner
-from jaxrl.learners.cem import EliteSettings, elite_metrics
-from jaxrl.learners.checks import check_shapes
-from jaxrl.networks.actor_critic import init_params
-from jaxrl.settings import setting
+from jaxrl.learners.cem import ParameterSettings, elite_metrics
+from jaxrl.networks import unused_network_settings
 
 
-class ParameterSettings(EliteSettings):
-    initial_std: float = setting(0.5, "First spread of each weight.", at_least=0)
-    min_std: float = setting(0.01, "Floor on the spread.", above=0)
-    extra_std: float = setting(0.25, "Extra noise on each weight.", at_least=0)
-    extra_std_decay: float = setting(0.95, "Share of the extra noise left by a refit.", at_least=0, at_most=1)
+class SearchState(LearnerState):
+    """A Gaussian over weights, whose mean is `params`. It has no optimiser."""
 
-
-class Spread(NamedTuple):
-    """The rest of the Gaussian whose mean is the policy, and the key of its next candidates."""
-
-    std: Any
+    settings: ParameterSettings
+    std: Params
     extra_std: Array
-    key: Array
+    candidates_key: Array
+
+    @property
+    def gaussian(self) -> ops.Gaussian:
+        return ops.Gaussian(self.params, self.std, self.extra_std)
+
+
+def update(state: SearchState, batch: Scored) -> tuple[SearchState, Metrics]:
+    mean, std, extra_std = _method(state.settings, len(batch.score)).update(state.gaussian, *batch)
+    key, candidates_key = jax.random.split(state.key)
+    elite = ops.select_elites(batch.score, percentile=state.settings.percentile)
+    metrics = {**elite_metrics(batch.score, elite), "parameter_std": ravel_pytree(std)[0].mean()}
+    return state.replace(
+        params=mean, std=std, extra_std=extra_std, candidates_key=candidates_key, key=key
+    ), metrics
+
+
+def _method(settings: ParameterSettings, population: int) -> ops.CrossEntropyMethod:
+    names = "percentile", "initial_std", "min_std", "extra_std", "extra_std_decay"
+    return ops.cross_entropy_method(
+        population=population, **{name: getattr(settings, name) for name in names}
+    )
 
 
 def cem_parameters(
-    observation_space: Any,
-    action_space: Any,
+    observation_space: Space,
+    action_space: Space,
     settings: ParameterSettings | None = None,
     *,
-    population: int = 16,
     network: nn.Module | None = None,
+    population: int = 16,
     **changes: Any,
 ) -> Learner:
     """A learner on `Scored` candidates. `learner.acting_params(state)` gives the next `population`."""
     settings = (settings or ParameterSettings()).parsed(**changes)
-    observation_space, action_space = as_space(observation_space), as_space(action_space)
-    actor = choose_actor(observation_space, action_space, settings, network)
+    spaces = as_space(observation_space), as_space(action_space)
+    actor = LoneActor(*spaces, settings, network)
     if population < 2:
         raise ConfigError(f"Choosing elites takes at least 2 candidates, but got {population}.")
+    unused = unused_network_settings(settings, spaces[1], network, search="parameters")
 
-    def method(settings: ParameterSettings) -> ops.CrossEntropyMethod:
-        return ops.cross_entropy_method(
-            population=population,
-            percentile=settings.percentile,
-            initial_std=settings.initial_std,
-            min_std=settings.min_std,
-            extra_std=settings.extra_std,
-            extra_std_decay=settings.extra_std_decay,
-        )
+    def init(key: Array, settings: ParameterSettings) -> tuple:
+        init_key, candidates_key = jax.random.split(key)
+        mean, std, extra_std = _method(settings, population).init(actor.init(init_key))
+        return mean, None, std, extra_std, candidates_key
 
-    def gaussian(state: LearnerState) -> ops.Gaussian:
-        return ops.Gaussian(state.params, state.optimizer_state.std, state.optimizer_state.extra_std)
+    def ask(state: SearchState) -> Params:
+        return _method(state.settings, population).ask(state.gaussian, state.candidates_key)
 
-    def init(key: Array, settings: ParameterSettings) -> tuple[Any, Spread]:
-        init_key, ask_key = jax.random.split(key)
-        mean, std, extra_std = method(settings).init(init_params(actor.network, init_key, observation_space))
-        return mean, Spread(std, extra_std, ask_key)
+    def check(batch: Scored) -> None:
+        checks.check_shapes(batch, score=(len(jax.tree.leaves(batch.candidates)[0]),))
 
-    def ask(state: LearnerState) -> Any:
-        return method(state.settings).ask(gaussian(state), state.optimizer_state.key)
-
-    def update(state: LearnerState, batch: Scored) -> tuple[LearnerState, Metrics]:
-        check_shapes(batch, score=(len(jax.tree.leaves(batch.candidates)[0]),))
-        mean, std, extra_std = method(state.settings).update(gaussian(state), *batch)
-        key, ask_key = jax.random.split(state.key)
-        elite = ops.select_elites(batch.score, percentile=state.settings.percentile)
-        metrics = {**elite_metrics(batch.score, elite), "parameter_std": ravel_pytree(std)[0].mean()}
-        return state._replace(params=mean, optimizer_state=Spread(std, extra_std, ask_key), key=key), metrics
-
-    unused = {"initial_log_std": "with search='parameters', whose candidates act greedily"} | actor.unused
-    learner = make_learner(init, update, actor.network, settings, given=changes, unused=unused)
+    learner = make_learner(
+        init, update, actor.network, settings, state=SearchState, check=check, given=changes, unused=unused
+    )
     return learner._replace(acting_params=ask)

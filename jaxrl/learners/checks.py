@@ -8,23 +8,46 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.collectors.replay import Transitions
-from jaxrl.collectors.rollout import Rollout
+from jaxrl.batches import RecurrentRollout, Transitions
 from jaxrl.envs.spaces import Box, Discrete, Space, action_example, encoded_example
 from jaxrl.errors import ConfigError
-from jaxrl.networks.actor_critic import init_params
-from jaxrl.networks.masks import apply_network
+from jaxrl.networks import RecurrentActorCritic, apply_network, init_params
 from jaxrl.settings import Settings
+from jaxrl.settings.shared import CriticSettings, EpochSettings
 
 
-def check_rollout(batch: Rollout, observation_space: Space, action_space: Space) -> None:
-    _check_steps(batch, ("num_steps", "num_envs"), observation_space, action_space)
+def check_rollout(
+    observation_space: Space, action_space: Space, settings: EpochSettings, network: nn.Module, batch: Any
+) -> None:
+    recurrent = isinstance(network, RecurrentActorCritic)
+    if recurrent != isinstance(batch, RecurrentRollout):
+        wanted = "RecurrentRollout" if recurrent else "Rollout"
+        raise ConfigError(f"This network learns from a {wanted}, but the batch is a {type(batch).__name__}.")
+    steps = batch.steps if recurrent else batch
+    _check_steps(steps, ("num_steps", "num_envs"), observation_space, action_space)
+    if recurrent:
+        if jnp.shape(batch.memory) != (shape := jnp.shape(steps.reward)[1:] + network.memory_shape):
+            raise ConfigError(f"batch.memory must have shape {shape}, but has {jnp.shape(batch.memory)}.")
+        check_sequences(len(batch.memory), settings)
+    settings.check_batch(steps.reward.size)
 
 
-def check_transitions(batch: Transitions, observation_space: Space, action_space: Space) -> None:
+def check_sequences(num_envs: int, settings: EpochSettings) -> None:
+    if num_envs % settings.num_minibatches:
+        raise ConfigError(
+            f"A GRU learns from whole sequences, so num_minibatches ({settings.num_minibatches}) "
+            f"must divide num_envs ({num_envs})."
+        )
+
+
+def check_transitions(
+    observation_space: Space, action_space: Space, settings: Settings, batch: Transitions
+) -> None:
     if not isinstance(batch, Transitions):
         raise ConfigError(f"The batch must be a Transitions, but is a {type(batch).__name__}.")
     _check_steps(batch, ("gradient_steps", "batch_size"), observation_space, action_space)
+    if isinstance(settings, CriticSettings):
+        settings.check_cycles(len(batch.reward))
 
 
 def _check_steps(batch: Any, axes: tuple[str, str], observation_space: Space, action_space: Space) -> None:
@@ -46,14 +69,6 @@ def check_shapes(batch: Any, **shapes: tuple[int | str, ...]) -> None:
             raise ConfigError(f"batch.{name} must have shape {wanted}, but has {found}.")
 
 
-def check_minibatches(size: int, num_minibatches: int) -> None:
-    if size % num_minibatches:
-        raise ConfigError(
-            f"num_minibatches ({num_minibatches}) must divide the batch of {size} steps "
-            "(num_envs * num_steps)."
-        )
-
-
 def check_loss(
     loss: Callable[..., Any],
     sample_class: Any,
@@ -61,17 +76,22 @@ def check_loss(
     observation_space: Space,
     action_space: Space,
     settings: Settings,
+    **shapes: tuple[int, ...],
 ) -> None:
     """Raise a `ConfigError` unless `loss` runs on `network`, and gives a scalar and scalar metrics.
 
-    The fields of `sample_class` are an observation, an action, and then numbers.
+    The value and the sample's fields are numbers, but for the observation, the action and those in `shapes`.
     """
 
     def check(observation: Array, action: Array) -> None:
         params = init_params(network, jax.random.key(0), observation_space)
-        output, number = apply_network(network, params, observation_space, observation), jnp.zeros(())
-        sample = sample_class(observation, action, *[number] * (len(sample_class._fields) - 2))
-        result = loss(output[0] if isinstance(output, tuple) else output, number, sample, settings.traced())
+        output = apply_network(network, params, observation_space, observation)
+        distribution = output[0] if isinstance(output, tuple) else output
+        known = {"observation": observation, "action": action, "old_distribution": lambda: distribution}
+        value, *fields = (
+            known.get(x, jnp.zeros(shapes.get(x, ()))) for x in ("value", *sample_class._fields)
+        )
+        result = loss(distribution, value, sample_class(*fields), settings.traced())
         is_pair = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)
         if not is_pair or any(jnp.ndim(number) for number in (result[0], *result[1].values())):
             raise ValueError(f"it returned arrays of shapes {jax.tree.map(jnp.shape, result)}")

@@ -1,83 +1,115 @@
-"""The critics of DDPG, TD3 and SAC: one network over stacked parameters, and the step that fits it."""
+"""The networks of DDPG, TD3 and SAC: an actor, and one critic over stacked parameters."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.collectors.base import Metrics
-from jaxrl.collectors.replay import Transitions
+from jaxrl.batches import Metrics, Params, Transitions
 from jaxrl.envs.spaces import Space, action_example, as_input, encoded_example
+from jaxrl.errors import ConfigError
 from jaxrl.learners.base import LearnerState
-from jaxrl.learners.optimizers import Optimizer
-from jaxrl.learners.parts import improve
-from jaxrl.learners.targets import TargetLoss, TargetSample, TargetSettings, bootstrap
+from jaxrl.learners.checks import check_loss
+from jaxrl.learners.targets import TargetLoss, TargetSample, td_loss
 from jaxrl.networks.actor_critic import make_q_critic
-from jaxrl.settings import setting
+from jaxrl.settings.shared import CriticSettings
+
+Target = Callable[[Array, Any], Array]
 
 
-class CriticSettings(TargetSettings):
-    hidden_sizes: tuple[int, ...] = (256, 256)
-    max_grad_norm: float | None = None
-    num_critics: int = setting(2, "Critics trained side by side; targets use the least.", at_least=1)
-    tau: float = setting(0.005, "Share of a network mixed into its target at a time.", above=0, at_most=1)
+def least_value(values: Array, settings: CriticSettings) -> Array:
+    """What the target critics' `values`, `[num_critics, ...]`, say together."""
+    return values.min(0)
+
+
+class Row(NamedTuple):
+    """A transition, and the randomness of learning from it."""
+
+    step: Transitions
+    noise: Array
+    """Standard normal, for the next action."""
+    dropout: tuple = (None, None, None)
+    """Keys for a user's own critics: in the target, in their own loss and in the actor's."""
 
 
 class ActorAndCritics:
-    """An actor's and its critics' networks, as functions of one stored observation."""
+    """The networks, as functions of one stored observation."""
 
     def __init__(
-        self, actor: nn.Module, observation_space: Space, action_space: Space, settings: CriticSettings
+        self,
+        actor: nn.Module,
+        own_critic: nn.Module | None,
+        spaces: tuple[Space, Space],
+        settings: CriticSettings,
     ):
-        self.actor, self.critic = actor, make_q_critic(observation_space, settings)
-        self.observation_space, self.action_space = observation_space, action_space
-        self.num_critics = settings.num_critics
+        self.actor, self.critic = actor, own_critic or make_q_critic(spaces[0], settings)
+        self.spaces, self.num_critics, self.is_own = spaces, settings.num_critics, own_critic is not None
 
-    def init(self, key: Array) -> dict[str, Any]:
+    def init(self, key: Array) -> Params:
         """Parameters of the "actor", and of the "critic" with a leading axis of `num_critics`."""
-        observation = jnp.zeros(encoded_example(self.observation_space).shape, jnp.float32)
-        action = jnp.zeros_like(action_example(self.action_space))
-        keys = jax.random.split(key, 1 + self.num_critics)
+        (observation, action), keys = self._examples(), jax.random.split(key, 1 + self.num_critics)
         critics = jax.vmap(self.critic.init, (0, None, None))(keys[1:], observation, action)
         return {"actor": self.actor.init(keys[0], observation), "critic": critics}
 
-    def policy(self, params: Any, observation: Array) -> Any:
-        return self.actor.apply(params, as_input(self.observation_space, observation))
+    def policy(self, params: Params, observation: Array) -> Any:
+        return self.actor.apply(params, as_input(self.spaces[0], observation))
 
-    def values(self, params: Any, observation: Array, action: Array) -> Array:
-        """Each critic's Q(observation, action)."""
+    def values(self, params: Params, observation: Array, action: Array, key: Array | None = None) -> Array:
+        """Each critic's Q(observation, action), `[critics, ...]`."""
         count = len(jax.tree.leaves(params)[0])
         # With a copy of the inputs each, every layer is one batched product and nothing is transposed.
-        inputs = as_input(self.observation_space, observation), action
-        values: Any = jax.vmap(self.critic.apply)(params, *(jax.lax.broadcast(x, (count,)) for x in inputs))
-        return values
+        inputs = (jax.lax.broadcast(x, (count,)) for x in (as_input(self.spaces[0], observation), action))
+        rngs = {} if key is None else {"dropout": jax.random.split(key, count)}
+        values: Any = jax.vmap(self.critic.apply)(params, *inputs, rngs=rngs)
+        return values.reshape(count) if values.size == count else values
 
-    def fit_critics(
-        self,
-        descent: Optimizer,
-        loss: TargetLoss,
-        state: LearnerState,
-        next_action: Callable[[Array, Array], tuple[Array, Array | float]],
-        minibatch: Transitions,
-        noise: Array,
-    ) -> tuple[LearnerState, Metrics]:
-        """Step every critic towards r + gamma * (the least target critic's Q(s', a') + bonus).
+    def critic_loss(
+        self, loss: TargetLoss, state: LearnerState, params: Params, sample: TargetSample, key: Array | None
+    ) -> tuple[Array, Metrics]:
+        """The sum of each critic's `loss` on one sample."""
+        distribution = self.policy(state.params["actor"], sample.observation)
+        values = self.values(params, sample.observation, sample.action, key)
+        losses, metrics = jax.vmap(lambda q: loss(distribution, q, sample, state.settings))(values)
+        return losses.sum(), jax.tree.map(jnp.mean, metrics)
 
-        `next_action(s', one row of noise)` gives a' and the bonus.
-        """
+    def rows(self, batch: Transitions, noise: Array, key: Array) -> tuple[Row, Array]:
+        """The rows of a batch, and what is left of the key."""
+        if not self.is_own:
+            return Row(batch, noise), key
+        key, dropout_key = jax.random.split(key)
+        return Row(batch, noise, tuple(jax.random.split(dropout_key, (3, *batch.reward.shape)))), key
 
-        def critic_loss(params: Any, inputs: tuple[Transitions, Array]) -> tuple[Array, Metrics]:
-            row, noise = inputs
-            action, bonus = next_action(row.next_observation, noise)
-            next_value = self.values(state.params["target_critic"], row.next_observation, action).min()
-            target = bootstrap(row, next_value + bonus, state.settings.gamma)
-            sample = TargetSample(row.observation, row.action, target)
-            distribution = self.policy(state.params["actor"], row.observation)
-            values = self.values(params, row.observation, row.action)
-            losses, metrics = jax.vmap(lambda q: loss(distribution, q, sample, state.settings))(values)
-            return losses.sum(), jax.tree.map(jnp.mean, metrics)
+    def check(self, target: Target, loss: TargetLoss, settings: CriticSettings) -> None:
+        """Raise a `ConfigError` unless a user's own critic, target and loss fit together."""
 
-        return improve(descent, state, "critic", critic_loss, (minibatch, noise))
+        def outputs() -> tuple[Array, Array]:
+            params = self.init(jax.random.key(0))["critic"]
+            if others := set(params) - {"params"}:
+                raise ValueError(f"variables that are not parameters: {sorted(others)}")
+            values = self.values(params, *self._examples(), jax.random.key(1))
+            return values[0], jnp.asarray(target(values, settings.traced()))
+
+        if not self.is_own and (target, loss) == (least_value, td_loss):
+            return
+        try:
+            value, joint = jax.eval_shape(outputs)
+        except Exception as error:
+            raise ConfigError(
+                "critic= must be a Flax module from one observation and action to an array, and target= must "
+                f"map (all critics' arrays, settings) to one. They gave: {type(error).__name__}: {error}"
+            ) from error
+        check_loss(
+            loss, TargetSample, self.actor, *self.spaces, settings, value=value.shape, target=joint.shape
+        )
+
+    def _examples(self) -> tuple[Array, Array]:
+        observation = jnp.zeros(encoded_example(self.spaces[0]).shape, jnp.float32)
+        return observation, jnp.zeros_like(action_example(self.spaces[1]))
+
+
+def in_cycles(rows: Any, policy_delay: int) -> Any:
+    """`[gradient_steps, ...]` as `[steps of the actor, policy_delay, ...]`."""
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, policy_delay, *leaf.shape[1:]), rows)

@@ -1,44 +1,57 @@
 """Soft actor-critic with a learned entropy coefficient (Haarnoja et al. 2018, algorithm 1)."""
 
-from typing import Any
+import functools
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.collectors.base import Metrics
-from jaxrl.collectors.replay import Transitions
-from jaxrl.envs.spaces import as_space
+from jaxrl.batches import Metrics, Params, Transitions
+from jaxrl.envs.spaces import Space, as_space
 from jaxrl.errors import ConfigError
+from jaxrl.learners import checks
 from jaxrl.learners.base import Learner, LearnerState, make_learner
-from jaxrl.learners.checks import check_actions, check_loss, check_transitions
-from jaxrl.learners.critics import ActorAndCritics, CriticSettings
-from jaxrl.learners.optimizers import Optimizer, OptimizerLike, layerwise_adam
-from jaxrl.learners.parts import follow, improve, repeat, start_parts, take_step
-from jaxrl.learners.targets import TargetLoss, TargetSample, td_loss
-from jaxrl.networks.actor_critic import (
-    Actor,
-    ActorSettings,
-    check_network,
-    make_head,
-    make_torso,
-    unused_network_settings,
-)
-from jaxrl.networks.distributions import SquashedGaussian
-from jaxrl.networks.heads import ConditionalGaussianHead, SquashedHead
-from jaxrl.settings import setting
+from jaxrl.learners.critics import ActorAndCritics, Row, Target, in_cycles, least_value
+from jaxrl.learners.optimizers import Optimizer, OptimizerLike, adam
+from jaxrl.learners.parts import improve, repeat, start_parts, take_step, update_target
+from jaxrl.learners.targets import TargetLoss, bootstrap, td_loss
+from jaxrl.networks import ConditionalGaussianHead, SquashedGaussian, SquashedHead, unused_network_settings
+from jaxrl.networks.actor_critic import Actor, check_network, make_head, make_torso
+from jaxrl.settings import only_if, setting, shared
 
 
-class SACSettings(CriticSettings, ActorSettings):
+class SACSettings(shared.CriticSettings, shared.ActorSettings):
     """Entropies are in nats, on the scale where the action's bounds are -1 and 1."""
 
-    initial_log_std: float = 0.0
     entropy_coefficient: float = setting(
         1.0, "Weight of the entropy; the first, if it is learned.", at_least=0
     )
     learn_entropy_coefficient: bool = setting(True, "Adjust the weight to hold `target_entropy`.")
-    target_entropy: float | None = setting(None, "The entropy to hold; by default, -1 per action dimension.")
+    target_entropy: float | None = setting(
+        None, "By default, -1 for each action dimension.", needs=[only_if("learn_entropy_coefficient")]
+    )
+    actor_objective: Literal["min", "mean"] = setting("min", "What the actor climbs of the critics' values.")
+    num_critics: int = 2
+    policy_delay: int = 1
+    gamma: float = 0.99
+    tau: float = 0.005
+    huber_delta: float | None = None
+    learning_rate: float = 1e-3
+    max_grad_norm: float | None = None
+    decay_steps: float | None = None
+    final_rate_fraction: float = 0.05
+    torso: shared.Torso = "mlp"
+    hidden_sizes: tuple[int, ...] = (256, 256)
+    channels: tuple[int, ...] = (16,)
+    channel_axis: shared.ChannelAxis = "auto"
+    activation: shared.Activation = "relu"
+    layer_norm: bool = False
+    precision: shared.Precision = "default"
+    initial_log_std: float = 0.0
+    gsde: bool = False
+    gsde_period: int = 4
 
     def check(self) -> None:
         is_zero = isinstance(self.entropy_coefficient, float) and self.entropy_coefficient == 0
@@ -48,79 +61,114 @@ class SACSettings(CriticSettings, ActorSettings):
             )
 
 
-def entropy_coefficient(state: LearnerState) -> Array:
-    """alpha. What is learned is the log of its ratio to the first value."""
-    return state.settings.entropy_coefficient * jnp.exp(state.params.get("temperature", 0.0))
+class SAC(SACSettings, shared.ReplaySettings):
+    num_envs: int = 1
+    num_steps: int = 1
+    gradient_steps: int = 1
+    batch_size: int = 256
+    buffer_size: int = 100_000
+    learning_starts: int = 1000
+    n_step: int = 1
+    normalize_observations: bool = False
+    observation_clip: float | None = None
+    normalize_rewards: bool = False
+    reward_clip: float | None = None
+
+
+class SACState(LearnerState):
+    """`params` has the "actor", "critic", "target_critic" and, if it is learned, "temperature"."""
+
+    settings: SACSettings
+
+    @property
+    def alpha(self) -> Array:
+        """The temperature is the log of its ratio to the first value."""
+        return self.settings.entropy_coefficient * jnp.exp(self.params.get("temperature", 0.0))
+
+
+def update(
+    state: SACState,
+    batch: Transitions,
+    *,
+    networks: ActorAndCritics,
+    optimizer: Optimizer,
+    target: Target,
+    loss: TargetLoss,
+) -> tuple[SACState, Metrics]:
+    """Algorithm 1's gradient steps."""
+    settings = state.settings
+
+    def critic_loss(state: SACState, params: Params, row: Row) -> tuple[Array, Metrics]:
+        """Equation 5, with the soft value of equation 3."""
+        observation = row.step.next_observation
+        action, log_prob = networks.policy(state.params["actor"], observation).reparameterize(row.noise)
+        values = networks.values(state.params["target_critic"], observation, action, row.dropout[0])
+        sample = bootstrap(row.step, target(values, settings) - state.alpha * log_prob, settings.gamma)
+        return networks.critic_loss(loss, state, params, sample, row.dropout[1])
+
+    def actor_loss(state: SACState, params: Params, row: Row) -> tuple[Array, Metrics]:
+        """Equation 9."""
+        action, log_prob = networks.policy(params, row.step.observation).reparameterize(row.noise)
+        values = networks.values(state.params["critic"], row.step.observation, action, row.dropout[2])
+        value = values.mean() if settings.actor_objective == "mean" else values.min(0).mean()
+        return state.alpha * log_prob - value, {"entropy": -log_prob}
+
+    def critic_step(state: SACState, rows: Row) -> tuple[SACState, Metrics]:
+        state, metrics = improve(optimizer, state, "critic", critic_loss, rows)
+        return update_target(state, "critic", settings.tau), metrics
+
+    def cycle(state: SACState, inputs: tuple[Row, Array]) -> tuple[SACState, Metrics]:
+        state, critic_metrics = repeat(critic_step, state, inputs[0])
+        last = jax.tree.map(lambda leaf: leaf[-1], inputs[0]._replace(noise=inputs[1]))
+        state, metrics = improve(optimizer, state, "actor", actor_loss, last)
+        metrics["entropy_coefficient"] = state.alpha
+        if settings.learn_entropy_coefficient:
+            # The gradient of equation 18, in log(alpha).
+            goal = -batch.action.shape[-1] if settings.target_entropy is None else settings.target_entropy
+            state = take_step(optimizer, state, "temperature", metrics["entropy"] - goal)
+        return state, critic_metrics | metrics
+
+    key, noise_key = jax.random.split(state.key)
+    next_noise, noise = jax.random.normal(noise_key, (2, *batch.action.shape), jnp.float32)
+    rows, key = networks.rows(batch, next_noise, key)
+    state, metrics = repeat(cycle, state, in_cycles((rows, noise), settings.policy_delay))
+    return state.replace(key=key, steps=state.steps.add(len(batch.reward))), metrics
 
 
 def sac(
-    observation_space: Any,
-    action_space: Any,
+    observation_space: Space,
+    action_space: Space,
     settings: SACSettings | None = None,
     *,
     network: nn.Module | None = None,
-    optimizer: OptimizerLike = layerwise_adam,
+    critic: nn.Module | None = None,
+    target: Target = least_value,
+    optimizer: OptimizerLike = adam,
     loss: TargetLoss = td_loss,
     **changes: Any,
 ) -> Learner:
     """A learner on `Transitions`. `network` replaces the actor, and gives a `SquashedGaussian`."""
-    settings = (settings or SACSettings()).parsed(**changes)
+    settings, descent = (settings or SACSettings()).parsed(**changes), Optimizer(optimizer)
     settings.check()
-    observation_space, action_space = as_space(observation_space), as_space(action_space)
-    check_actions(action_space, continuous=True)
-    descent = Optimizer(optimizer)
-    unused = unused_network_settings(settings, action_space, None) | descent.unused
-    if not settings.learn_entropy_coefficient:
-        unused["target_entropy"] = "unless learn_entropy_coefficient=True"
+    spaces = as_space(observation_space), as_space(action_space)
+    checks.check_actions(spaces[1], continuous=True)
+    facts = {"takes_rate": descent.takes_rate, "builds_torso": None in (network, critic)}
+    unused = unused_network_settings(settings, spaces[1], network, **facts)
     if network is None:
-        head = SquashedHead(make_head(action_space, settings, ConditionalGaussianHead))
-        network = Actor(make_torso(observation_space, settings), head)
+        head = SquashedHead(make_head(spaces[1], settings, ConditionalGaussianHead))
+        network = Actor(make_torso(spaces[0], settings), head)
     else:
-        check_network(network, observation_space, action_space, with_value=False, kind=SquashedGaussian)
-        # The other network settings still shape the critics.
-        unused |= dict.fromkeys(("initial_log_std", "gsde", "gsde_period"), "with your own network=")
-    if loss is not td_loss:
-        check_loss(loss, TargetSample, network, observation_space, action_space, settings)
-    networks = ActorAndCritics(network, observation_space, action_space, settings)
+        check_network(network, *spaces, with_value=False, kind=SquashedGaussian)
+    networks = ActorAndCritics(network, critic, spaces, settings)
+    networks.check(target, loss, settings)
 
-    def init(key: Array, settings: SACSettings) -> tuple[Any, Any]:
-        params = networks.init(key)
-        if settings.learn_entropy_coefficient:
-            params["temperature"] = jnp.zeros((), jnp.float32)
-        return start_parts(descent, params, settings, targets=("critic",))
+    def init(key: Array, settings: SACSettings) -> tuple:
+        learned = {"temperature": jnp.zeros((), jnp.float32)} if settings.learn_entropy_coefficient else {}
+        return start_parts(descent, networks.init(key) | learned, settings, targets=("critic",))
 
-    def gradient_step(state: LearnerState, inputs: tuple[Transitions, Array]) -> tuple[LearnerState, Metrics]:
-        (minibatch, (next_noise, noise)), settings = inputs, state.settings
-        alpha, actor = entropy_coefficient(state), state.params["actor"]
-
-        def soft_action(observation: Array, noise: Array) -> tuple[Array, Array]:
-            action, log_prob = networks.policy(actor, observation).reparameterize(noise)
-            return action, -alpha * log_prob
-
-        state, metrics = networks.fit_critics(descent, loss, state, soft_action, minibatch, next_noise)
-        critics = state.params["critic"]
-
-        def actor_loss(params: Any, row: tuple[Array, Array]) -> tuple[Array, Metrics]:
-            action, log_prob = networks.policy(params, row[0]).reparameterize(row[1])
-            return alpha * log_prob - networks.values(critics, row[0], action).min(), {"entropy": -log_prob}
-
-        state, actor_metrics = improve(descent, state, "actor", actor_loss, (minibatch.observation, noise))
-        if settings.learn_entropy_coefficient:
-            # The gradient of log(alpha) * (entropy - target).
-            target = -action_space.size if settings.target_entropy is None else settings.target_entropy
-            state = take_step(descent, state, "temperature", actor_metrics["entropy"] - target)
-        return follow(state, "critic", settings.tau), metrics | actor_metrics | {"entropy_coefficient": alpha}
-
-    def update(state: LearnerState, batch: Transitions) -> tuple[LearnerState, Metrics]:
-        check_transitions(batch, observation_space, action_space)
-        key, noise_key = jax.random.split(state.key)
-        noise = jax.random.normal(noise_key, (2, *batch.action.shape), jnp.float32)
-        state, metrics = repeat(gradient_step, state._replace(key=key), (batch, tuple(noise)))
-        return state._replace(steps=state.steps.add(len(batch.reward))), metrics
-
-    def policy_params(state: LearnerState) -> Any:
-        return state.params["actor"]
-
-    return make_learner(
-        init, update, network, settings, given=changes, unused=unused, policy_params=policy_params
+    step = functools.partial(update, networks=networks, optimizer=descent, target=target, loss=loss)
+    check = functools.partial(checks.check_transitions, *spaces, settings)
+    learner = make_learner(
+        init, step, network, settings, state=SACState, check=check, given=changes, unused=unused
     )
+    return learner._replace(policy_params=lambda state: state.params["actor"])

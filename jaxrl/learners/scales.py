@@ -11,15 +11,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import ops
-from jaxrl.settings import Settings, setting
+from jaxrl.learners.advantages import standardize
+from jaxrl.learners.minibatches import fetch
+from jaxrl.settings.shared import PolicyGradientSettings
 
 _STANDS_OUT = 3.0
-
-
-class ScaleSettings(Settings):
-    scale_steps: float | None = setting(
-        50_000.0, "Environment steps for which a rare batch's scale holds; none never holds it.", at_least=1
-    )
 
 
 class RunningScale(NamedTuple):
@@ -43,9 +39,25 @@ class RunningScale(NamedTuple):
         return RunningScale(scale, period, current, jnp.where(is_new, self.current, self.previous))
 
 
-def start_scale(settings: ScaleSettings) -> RunningScale | None:
+def start_scale(scale_steps: float | None) -> RunningScale | None:
     return (
-        None
-        if settings.scale_steps is None
-        else RunningScale(*(jnp.full((), x, jnp.float32) for x in (0, -1, 0, 0)))
+        None if scale_steps is None else RunningScale(*(jnp.full((), x, jnp.float32) for x in (0, -1, 0, 0)))
     )
+
+
+def scale_advantages(
+    minibatches: Any,
+    advantages: Array,
+    scale: RunningScale | None,
+    settings: PolicyGradientSettings,
+    steps: ops.Counter,
+) -> tuple[Any, RunningScale | None]:
+    """Standardise by all `advantages` and their running `scale` or, with none, in each minibatch."""
+    if not settings.normalize_advantages:
+        return minibatches, None
+    own = fetch(minibatches.advantage)
+    if scale is None:
+        return minibatches._replace(advantage=standardize(own.reshape(len(own), -1)).reshape(own.shape)), None
+    scale = scale.add(advantages.std(), steps, settings.scale_steps)
+    spread = jnp.maximum(scale.last, scale.remembered) + 1e-8
+    return minibatches._replace(advantage=(own - advantages.mean()) / spread), scale

@@ -9,19 +9,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxrl.collectors.base import Metrics
-from jaxrl.collectors.replay import Transitions
-from jaxrl.learners.optimizers import OptimizerSettings
-from jaxrl.networks.actor_critic import TorsoSettings
-from jaxrl.networks.torsos import Activation
-from jaxrl.settings import setting
-
-
-class TargetSettings(TorsoSettings, OptimizerSettings):
-    activation: Activation = "relu"
-    learning_rate: float = 1e-3
-    gamma: float = setting(0.99, "Discount per step.", at_least=0, at_most=1)
-    huber_delta: float | None = setting(None, "Error beyond which the loss grows linearly.", above=0)
+from jaxrl.batches import Metrics, Transitions
+from jaxrl.settings.shared import TargetSettings
 
 
 class TargetSample(NamedTuple):
@@ -45,8 +34,8 @@ def td_loss(
     return 2 * optax.huber_loss(value, sample.target, delta=settings.huber_delta), {"q_value": value}
 
 
-def bootstrap(batch: Transitions, next_value: Array, gamma: Array) -> Array:
-    """reward + gamma^length * next_value, where nothing follows a termination."""
-    chex.assert_equal_shape([batch.reward, next_value])
-    discount = gamma if batch.length is None else gamma**batch.length
-    return batch.reward + jnp.where(batch.terminated, 0.0, discount * next_value)
+def bootstrap(step: Transitions, next_value: Array, gamma: Array | float) -> TargetSample:
+    """One step, with the target reward + gamma^length * next_value. Nothing follows a termination."""
+    discount = gamma if step.length is None else gamma**step.length
+    target = step.reward + jnp.where(step.terminated, 0.0, discount * next_value)
+    return TargetSample(step.observation, step.action, target)

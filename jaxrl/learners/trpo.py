@@ -1,5 +1,6 @@
 """Trust region policy optimisation on single paths (Schulman et al. 2015, sections 5.1 and 6)."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, Literal
@@ -11,58 +12,105 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import ops
-from jaxrl.collectors.base import Metrics
-from jaxrl.collectors.rollout import Rollout
-from jaxrl.envs.spaces import as_input, as_space
+from jaxrl.batches import Metrics, Params, Rollout
+from jaxrl.envs.spaces import Space, as_space
 from jaxrl.errors import ConfigError
-from jaxrl.learners.actors import ChosenActor, check_kl, choose_actor
-from jaxrl.learners.advantages import AdvantageSettings, Sample, estimate_advantages, standardize
+from jaxrl.learners import checks
+from jaxrl.learners.actors import LoneActor, LoneCritic, check_kl
+from jaxrl.learners.advantages import Loss, Sample, estimate_advantages, standardize
 from jaxrl.learners.base import Learner, LearnerState, make_learner
-from jaxrl.learners.checks import check_loss, check_minibatches, check_rollout
-from jaxrl.learners.optimizers import Optimizer, OptimizerLike, OptimizerSettings, adam
-from jaxrl.learners.ppo import Loss
-from jaxrl.learners.scales import RunningScale, ScaleSettings, start_scale
-from jaxrl.networks.actor_critic import CNN_SETTINGS, ActorSettings, TorsoSettings, init_params, make_torso
-from jaxrl.networks.torsos import dense
-from jaxrl.settings import setting
+from jaxrl.learners.minibatches import shuffle
+from jaxrl.learners.optimizers import Optimizer, OptimizerLike, adam
+from jaxrl.learners.scales import RunningScale, start_scale
+from jaxrl.networks import init_params, unused_network_settings
+from jaxrl.settings import Need, only_if, setting, shared
+from jaxrl.settings.shared import CONTINUOUS, HEAD, RATE, SINGLE_PATH
+
+_REGION = only_if("step_rule", "trust_region", "with step_rule='natural'")
+_RETRIES = Need("with line_search_steps=1", lambda known: known["line_search_steps"] > 1)
+_CRITIC = SINGLE_PATH, only_if("estimator", "gae", "with estimator='monte_carlo'")
 
 
-class StepSettings(ScaleSettings, ActorSettings):
-    # Nothing makes up for a shortened step, as Adam does for a scaled advantage.
-    scale_steps: float | None = 10_000.0
+class TRPOSettings(shared.ActorSettings, shared.EpochSettings, shared.AdvantageSettings):
     step_rule: Literal["trust_region", "natural"] = setting("trust_region", "How long the policy's step is.")
-    max_kl: float = setting(0.01, "Limit on a step's mean KL divergence.", above=0)
-    line_search_steps: int = setting(10, "Most step lengths tried.", at_least=1)
-    line_search_shrink: float = setting(0.8, "Each try's share of the last.", above=0, at_most=1)
-    step_size: float = setting(0.3, "The natural gradient's fixed multiplier.", at_least=0)
+    max_kl: float = setting(0.01, "Limit on a step's mean KL divergence.", above=0, needs=[_REGION])
+    line_search_steps: int = setting(10, "Most step lengths tried.", at_least=1, needs=[_REGION])
+    line_search_shrink: float = setting(
+        0.8, "Each try's share of the last.", above=0, at_most=1, needs=[_REGION, _RETRIES]
+    )
+    # Shorter than PPO's: nothing makes up for a shortened step, as Adam does for a scaled advantage.
+    scale_steps: float | None = setting(
+        1e4, "Steps for which a rare batch's scale holds.", at_least=1, needs=[_REGION]
+    )
+    step_size: float = setting(
+        0.3, "The gradient's multiplier.", at_least=0, needs=[only_if("step_rule", "natural")]
+    )
     cg_iterations: int = setting(10, "Conjugate gradient iterations.", at_least=1)
     cg_damping: float = setting(0.1, "Added to the Fisher matrix's diagonal.", at_least=0)
     fisher_fraction: float = setting(
-        1.0, "Share of the batch in the Fisher matrix.", static=True, above=0, at_most=1
+        1.0, "Share of the batch in that matrix.", static=True, above=0, at_most=1
     )
     entropy_coefficient: float = setting(0.0, "Weight of the entropy bonus.", at_least=0)
-
-
-class CriticSettings(OptimizerSettings):
-    learning_rate: float = 1e-3
-    max_grad_norm: float | None = None
-    num_epochs: int = setting(10, "The critic's passes over each batch.", at_least=1)
-    num_minibatches: int = setting(4, "The critic's gradient steps in each pass.", at_least=1)
-
-
-class TRPOSettings(StepSettings, CriticSettings, AdvantageSettings):
-    estimator: Literal["gae", "monte_carlo"] = setting("gae", "A critic with GAE, or sampled returns alone.")
-    normalize_advantages: bool = setting(True, "Standardise advantages over the batch.")
+    estimator: Literal["gae", "monte_carlo"] = setting(
+        "gae", "A critic, or returns alone.", needs=[SINGLE_PATH]
+    )
+    gamma: float = 0.99
+    gae_lambda: float = setting(0.95, needs=_CRITIC)
+    normalize_advantages: bool = setting(True, needs=[SINGLE_PATH])
+    num_epochs: int = setting(10, "The critic's passes over each batch.", needs=_CRITIC)
+    num_minibatches: int = setting(4, "The critic's gradient steps in each pass.", needs=_CRITIC)
+    learning_rate: float = setting(1e-3, needs=[*_CRITIC, RATE])
+    max_grad_norm: float | None = setting(None, needs=_CRITIC)
+    decay_steps: float | None = setting(None, needs=[*_CRITIC, RATE])
+    final_rate_fraction: float = setting(0.05, needs=[*_CRITIC, RATE])
+    torso: shared.Torso = "mlp"
+    hidden_sizes: tuple[int, ...] = (64, 64)
+    channels: tuple[int, ...] = (16,)
+    channel_axis: shared.ChannelAxis = "auto"
+    activation: shared.Activation = "tanh"
+    layer_norm: bool = False
+    precision: shared.Precision = "default"
+    initial_log_std: float = -0.5
+    gsde: bool = setting(False, needs=[SINGLE_PATH, HEAD, CONTINUOUS])
+    gsde_period: int = 4
 
     def check_batch(self, size: int) -> None:
         if self.estimator == "gae":
-            check_minibatches(size, self.num_minibatches)
+            super().check_batch(size)
         if self.normalize_advantages and size < 2:
             raise ConfigError("Advantages cannot be normalised over a batch of one sample.")
 
 
+class TRPO(TRPOSettings, shared.SoftBoundsSettings, shared.VineSettings):
+    sampling: Literal["single_path", "vine"] = setting("single_path", "How Q-values are sampled.")
+    num_envs: int = 16
+    num_steps: int = 128
+    num_states: int = 128
+    num_branches: int | None = None
+    branch_steps: int = 64
+    proposal: Literal["policy", "uniform"] = "policy"
+    common_random_numbers: bool = True
+    normalize_observations: bool = True
+    observation_clip: float | None = None
+    normalize_rewards: bool = True
+    reward_clip: float | None = None
+    soft_bounds: bool = True
+
+    def check(self) -> None:
+        if self.sampling == "single_path":
+            self.check_batch(self.num_envs * self.num_steps)
+
+
+class TRPOState(LearnerState):
+    """On single paths, `params` has the "actor" and any "critic". The optimiser is the critic's."""
+
+    settings: TRPOSettings
+    scale: RunningScale | None
+    """Of the natural gradient."""
+
+
 def trpo_loss(
-    distribution: distrax.Distribution, value: Array, sample: Sample, settings: StepSettings
+    distribution: distrax.Distribution, value: Array, sample: Sample, settings: TRPOSettings
 ) -> tuple[Array, Metrics]:
     """Equation 14, negated, for one sample. The critic is fitted apart, so `value` is a constant."""
     ratio = jnp.exp(distribution.log_prob(sample.action) - sample.log_prob)
@@ -71,15 +119,9 @@ def trpo_loss(
 
 
 def improve_policy(
-    actor: ChosenActor,
-    loss: Callable[[distrax.Distribution, Any], tuple[Array, Metrics]],
-    params: Any,
-    rows: Any,
-    key: Array,
-    state: LearnerState,
-    unit: Any = 1.0,
-) -> tuple[Any, RunningScale | None, Metrics]:
-    """The trust-region or natural step on `rows`, each of which has an `observation`, and the new scale.
+    state: TRPOState, actor: LoneActor, loss: Callable, params: Params, rows: Any, key: Array, unit: Any = 1.0
+) -> tuple[Params, RunningScale | None, Metrics]:
+    """The step of section 6 on `rows`, each of which has an `observation`, and the new scale.
 
     After a rare batch, weaker gradients take shorter steps. `unit` is what `loss` was divided by.
     """
@@ -101,126 +143,102 @@ def improve_policy(
         fisher_batch=fisher_rows,
         least_norm=0.0 if scale is None else scale.remembered / unit,
     )
-    norm = metrics.pop("natural_norm", 0.0) * unit
-    return (
-        params,
-        scale and scale.add(jnp.nan_to_num(norm, posinf=0.0), state.steps, settings.scale_steps),
-        metrics,
-    )
+    norm = jnp.nan_to_num(metrics.pop("natural_norm", 0.0) * unit, posinf=0.0)
+    return params, scale and scale.add(norm, state.steps, settings.scale_steps), metrics
 
 
-def start_step_scale(settings: StepSettings) -> RunningScale | None:
-    return start_scale(settings) if settings.step_rule == "trust_region" else None
+def update(
+    state: TRPOState,
+    rollout: Rollout,
+    *,
+    actor: LoneActor,
+    critic: LoneCritic | None,
+    optimizer: Optimizer,
+    loss: Loss,
+) -> tuple[TRPOState, Metrics]:
+    """Estimate advantages, take the policy's step, and fit the critic."""
+    settings, old = state.settings, state.params
+    key, fisher_key, shuffle_key = jax.random.split(state.key, 3)
 
+    def forward(params: Params, observation: Array) -> tuple[distrax.Distribution, Array]:
+        value = critic.value(params, observation) if critic else jnp.zeros(())
+        return actor.distribution(params["actor"], observation), value
 
-def unused_step_settings(settings: StepSettings) -> dict[str, str]:
-    if settings.step_rule == "natural":
-        return dict.fromkeys(
-            ("max_kl", "line_search_steps", "line_search_shrink", "scale_steps"), "with step_rule='natural'"
+    def policy_loss(distribution: distrax.Distribution, sample: Sample) -> tuple[Array, Metrics]:
+        sample = sample._replace(
+            old_distribution=lambda: actor.distribution(old["actor"], sample.observation)
         )
-    one_try = {"line_search_shrink": "with line_search_steps=1"} if settings.line_search_steps == 1 else {}
-    return {"step_size": "unless step_rule='natural'", **one_try}
+        return loss(distribution, sample.value, sample, settings)
+
+    # With values of zero and a lambda of one, GAE is the paper's Monte Carlo estimate of Q.
+    samples = estimate_advantages(
+        forward, old, rollout, settings if critic else settings.replace(gae_lambda=1.0)
+    )
+    unit = samples.advantage.std() + 1e-8 if settings.normalize_advantages else 1.0
+    if settings.normalize_advantages:
+        samples = samples._replace(advantage=standardize(samples.advantage))
+    moved, scale, metrics = improve_policy(state, actor, policy_loss, old["actor"], samples, fisher_key, unit)
+
+    fitted: Params = {}
+    if critic:
+        fitted, optimizer_state, fit = optimizer.descend(
+            lambda params, row: (ops.value_loss(critic.value(params, row[0]), row[1]), {}),
+            {"critic": old["critic"]},
+            state.optimizer_state,
+            shuffle(shuffle_key, (samples.observation, samples.target), settings),
+            settings,
+            state.steps,
+        )
+        metrics |= {
+            "value_loss": fit["loss"],
+            "explained_variance": ops.explained_variance(samples.value, samples.target),
+        }
+        state = state.replace(optimizer_state=optimizer_state)
+    steps = state.steps.add(samples.value.size)
+    return state.replace(params={"actor": moved, **fitted}, scale=scale, key=key, steps=steps), metrics
+
+
+def start_step_scale(settings: TRPOSettings) -> RunningScale | None:
+    return start_scale(settings.scale_steps) if settings.step_rule == "trust_region" else None
 
 
 def trpo(
-    observation_space: Any,
-    action_space: Any,
+    observation_space: Space,
+    action_space: Space,
     settings: TRPOSettings | None = None,
     *,
     network: nn.Module | None = None,
-    optimizer: OptimizerLike | None = None,
+    optimizer: OptimizerLike = adam,
     loss: Loss = trpo_loss,
     **changes: Any,
 ) -> Learner:
     """A learner on `Rollout` batches that were collected with its current parameters.
 
-    `optimizer` fits the critic. If `network` also gives a value, the critic is a second copy of it:
-    with shared weights, fitting the critic would move the policy out of its trust region.
+    `optimizer` fits the critic. If `network` also gives a value, the critic is a second copy of it.
     """
-    settings = (settings or TRPOSettings()).parsed(**changes)
-    observation_space, action_space = as_space(observation_space), as_space(action_space)
-    actor = choose_actor(observation_space, action_space, settings, network)
+    settings, descent = (settings or TRPOSettings()).parsed(**changes), Optimizer(optimizer or adam)
+    spaces = as_space(observation_space), as_space(action_space)
+    actor = LoneActor(*spaces, settings, network)
     if network is not None or loss is not trpo_loss:
-        check_kl(actor, observation_space)
-        check_loss(loss, Sample, actor.network, observation_space, action_space, settings)
-    descent = Optimizer(adam if optimizer is None else optimizer)
-    unused = actor.unused | descent.unused | unused_step_settings(settings)
-    critic: nn.Module | None = actor.network
-    if settings.estimator == "monte_carlo":
-        if optimizer is not None:
-            raise ConfigError("optimizer= fits the critic, and estimator='monte_carlo' has none.")
-        critic = None
-        unused |= dict.fromkeys((*CriticSettings.rules(), "gae_lambda"), "with estimator='monte_carlo'")
-    elif not actor.has_value:
-        critic = nn.Sequential([make_torso(observation_space, settings), dense(1, gain=1.0)])
-        for name in TorsoSettings.rules().keys() - (CNN_SETTINGS if settings.torso != "cnn" else set()):
-            unused.pop(name, None)
-
-    def value(params: Any, observation: Array) -> Array:
-        if critic is None:
-            return jnp.zeros(())
-        output: Any = critic.apply(params["critic"], as_input(observation_space, observation))
-        return jnp.reshape(output[1] if actor.has_value else output, ())
-
-    def forward(params: Any, observation: Array) -> tuple[distrax.Distribution, Array]:
-        return actor.distribution(params["actor"], observation), value(params, observation)
-
-    def init(key: Array, settings: TRPOSettings) -> tuple[Any, ...]:
-        actor_key, critic_key = jax.random.split(key)
-        params = {"actor": init_params(actor.network, actor_key, observation_space)}
-        if critic is None:
-            return params, None, start_step_scale(settings)
-        params["critic"] = init_params(critic, critic_key, observation_space)
-        return params, descent.init({"critic": params["critic"]}, settings), start_step_scale(settings)
-
-    def fit_critic(state: LearnerState, samples: Sample, key: Array) -> tuple[Any, Any, Metrics]:
-        def critic_loss(params: Any, index: Array) -> tuple[Array, Metrics]:
-            sample = ops.take_rows(samples, index)
-            return ops.value_loss(value(params, sample.observation), sample.target), {}
-
-        settings, start = state.settings, {"critic": state.params["critic"]}
-        indices = ops.minibatch_indices(
-            key, len(samples.target), num_epochs=settings.num_epochs, num_minibatches=settings.num_minibatches
-        )
-        params, optimizer_state, metrics = descent.descend(
-            critic_loss, start, state.optimizer_state, indices, settings, state.steps
-        )
-        explained = ops.explained_variance(samples.value, samples.target)
-        return params, optimizer_state, {"value_loss": metrics["loss"], "explained_variance": explained}
-
-    def update(state: LearnerState, batch: Rollout) -> tuple[LearnerState, Metrics]:
-        settings, size = state.settings, batch.reward.size
-        check_rollout(batch, observation_space, action_space)
-        settings.check_batch(size)
-        key, fisher_key, shuffle_key = jax.random.split(state.key, 3)
-
-        # With values of zero and a lambda of one, GAE is the paper's Monte Carlo estimate of Q.
-        estimating = settings.replace(gae_lambda=1.0) if critic is None else settings
-        samples = estimate_advantages(forward, state.params, batch, estimating)
-        unit = samples.advantage.std() + 1e-8 if settings.normalize_advantages else 1.0
-        if settings.normalize_advantages:
-            samples = samples._replace(advantage=standardize(samples.advantage))
-
-        def sample_loss(distribution: distrax.Distribution, sample: Sample) -> tuple[Array, Metrics]:
-            return loss(distribution, sample.value, sample, settings)
-
-        moved, scale, metrics = improve_policy(
-            actor, sample_loss, state.params["actor"], samples, fisher_key, state, unit
-        )
-        fitted, optimizer_state, fit = (
-            ({}, None, {}) if critic is None else fit_critic(state, samples, shuffle_key)
-        )
-        params = {"actor": moved, **fitted}
-        return LearnerState(
-            params, optimizer_state, settings, key, state.steps.add(size), scale
-        ), metrics | fit
-
-    return make_learner(
-        init,
-        update,
-        actor.network,
-        settings,
-        given=changes,
-        unused=unused,
-        policy_params=lambda state: state.params["actor"],
+        check_kl(actor)
+        checks.check_loss(loss, Sample, actor.network, *spaces, settings)
+    critic = LoneCritic(actor, settings) if settings.estimator == "gae" else None
+    if critic is None and optimizer not in (adam, None):
+        raise ConfigError("optimizer= fits the critic, and estimator='monte_carlo' has none.")
+    builds = network is None or bool(critic and not critic.is_copy)
+    unused = unused_network_settings(
+        settings, spaces[1], network, takes_rate=descent.takes_rate, builds_torso=builds
     )
+
+    def init(key: Array, settings: TRPOSettings) -> tuple:
+        actor_key, critic_key = jax.random.split(key)
+        fitted = {"critic": init_params(critic.network, critic_key, spaces[0])} if critic else {}
+        optimizer_state = descent.init(fitted, settings) if critic else None
+        return {"actor": actor.init(actor_key), **fitted}, optimizer_state, start_step_scale(settings)
+
+    step = functools.partial(update, actor=actor, critic=critic, optimizer=descent, loss=loss)
+    check = functools.partial(checks.check_rollout, *spaces, settings, actor.network)
+    learner = make_learner(
+        init, step, actor.network, settings, state=TRPOState, check=check, given=changes, unused=unused
+    )
+    return learner._replace(policy_params=lambda state: state.params["actor"])

@@ -1,5 +1,6 @@
 """Trust region policy optimisation on vine samples (Schulman et al. 2015, sections 5.2 and 6)."""
 
+import functools
 from typing import Any
 
 import distrax
@@ -9,14 +10,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import ops
-from jaxrl.collectors.base import Metrics
-from jaxrl.collectors.vine import Branches
-from jaxrl.envs.spaces import action_example, as_space, encoded_example
-from jaxrl.learners.actors import check_kl, choose_actor
-from jaxrl.learners.base import Learner, LearnerState, make_learner
-from jaxrl.learners.checks import check_shapes
-from jaxrl.learners.trpo import StepSettings, improve_policy, start_step_scale, unused_step_settings
-from jaxrl.networks.actor_critic import init_params
+from jaxrl.batches import Branches, Metrics
+from jaxrl.envs.spaces import Space, action_example, as_space, encoded_example
+from jaxrl.learners import checks
+from jaxrl.learners.actors import LoneActor, check_kl
+from jaxrl.learners.base import Learner, make_learner
+from jaxrl.learners.trpo import TRPOSettings, TRPOState, improve_policy, start_step_scale
+from jaxrl.networks import unused_network_settings
 
 
 def vine_surrogate(distribution: distrax.Distribution, branches: Branches) -> Array:
@@ -28,42 +28,44 @@ def vine_surrogate(distribution: distrax.Distribution, branches: Branches) -> Ar
     return jnp.sum(jax.nn.softmax(log_weights) * branches.q_value)
 
 
+def update(state: TRPOState, batch: Branches, *, actor: LoneActor) -> tuple[TRPOState, Metrics]:
+    def loss(distribution: distrax.Distribution, branches: Branches) -> tuple[Array, Metrics]:
+        bonus = ops.entropy_bonus(distribution, coefficient=state.settings.entropy_coefficient)
+        return -vine_surrogate(distribution, branches) - bonus, {"entropy": distribution.entropy()}
+
+    # The weights add up to 1, so a baseline changes only the rounding: equal values give exactly zero.
+    batch = batch._replace(q_value=batch.q_value - batch.q_value[:, :1])
+    key, fisher_key = jax.random.split(state.key)
+    params, scale, metrics = improve_policy(state, actor, loss, state.params, batch, fisher_key)
+    return state.replace(params=params, key=key, scale=scale), metrics
+
+
 def trpo_vine(
-    observation_space: Any,
-    action_space: Any,
-    settings: StepSettings | None = None,
+    observation_space: Space,
+    action_space: Space,
+    settings: TRPOSettings | None = None,
     *,
     network: nn.Module | None = None,
     **changes: Any,
 ) -> Learner:
     """A learner on `Branches` whose Q-values are those of its current parameters. It needs no critic."""
-    settings = (settings or StepSettings()).parsed(**changes)
-    observation_space, action_space = as_space(observation_space), as_space(action_space)
-    actor = choose_actor(observation_space, action_space, settings, network)
+    settings = (settings or TRPOSettings()).parsed(**changes)
+    spaces = as_space(observation_space), as_space(action_space)
+    actor = LoneActor(*spaces, settings, network)
     if network is not None:
-        check_kl(actor, observation_space)
+        check_kl(actor)
+    unused = unused_network_settings(settings, spaces[1], network, sampling="vine")
 
-    def init(key: Array, settings: StepSettings) -> tuple[Any, ...]:
-        return init_params(actor.network, key, observation_space), None, start_step_scale(settings)
+    def init(key: Array, settings: TRPOSettings) -> tuple:
+        return actor.init(key), None, start_step_scale(settings)
 
-    def update(state: LearnerState, batch: Branches) -> tuple[LearnerState, Metrics]:
-        check_shapes(
-            batch,
-            q_value=("states", "branches"),
-            observation=("states", *encoded_example(observation_space).shape),
-            action=("states", "branches", *action_example(action_space).shape),
-            log_prob=("states", "branches"),
-        )
-
-        def loss(distribution: distrax.Distribution, branches: Branches) -> tuple[Array, Metrics]:
-            bonus = ops.entropy_bonus(distribution, coefficient=state.settings.entropy_coefficient)
-            return -vine_surrogate(distribution, branches) - bonus, {"entropy": distribution.entropy()}
-
-        # The weights add up to 1, so a baseline changes only the rounding: equal values give exactly zero.
-        batch = batch._replace(q_value=batch.q_value - batch.q_value[:, :1])
-        key, fisher_key = jax.random.split(state.key)
-        params, scale, metrics = improve_policy(actor, loss, state.params, batch, fisher_key, state)
-        return state._replace(params=params, key=key, scale=scale), metrics
-
-    unused = actor.unused | unused_step_settings(settings)
-    return make_learner(init, update, actor.network, settings, given=changes, unused=unused)
+    axes = "states", "branches"
+    shapes = {
+        "observation": ("states", *encoded_example(spaces[0]).shape),
+        "action": (*axes, *action_example(spaces[1]).shape),
+    }
+    check = functools.partial(checks.check_shapes, q_value=axes, **shapes, log_prob=axes)
+    step = functools.partial(update, actor=actor)
+    return make_learner(
+        init, step, actor.network, settings, state=TRPOState, check=check, given=changes, unused=unused
+    )

@@ -3,7 +3,6 @@
 from jaxrl.networks.actor_critic import (
     Actor,
     ActorCritic,
-    ActorCriticSettings,
     QCritic,
     init_params,
     make_actor_critic,
@@ -24,6 +23,7 @@ from jaxrl.networks.masks import apply_network
 from jaxrl.networks.policy import Policy
 from jaxrl.networks.recurrent import RecurrentActorCritic
 from jaxrl.networks.torsos import CNN, MLP, NestedCNN
+from jaxrl.settings.shared import ActorCriticSettings
 
 __all__ = [
     "CNN",

@@ -1,7 +1,7 @@
 """The default actor-critic network, and the settings that shape it."""
 
 import contextlib
-from typing import Any, Literal
+from typing import Any
 
 import distrax
 import flax.linen as nn
@@ -9,44 +9,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.batches import Params
 from jaxrl.envs.nested_spaces import leaf_spaces
 from jaxrl.envs.spaces import Box, Discrete, Nested, Space, action_example, check_spaces, encoded_example
 from jaxrl.errors import ConfigError
 from jaxrl.networks.distributions import MultiCategorical, SquashedGaussian
 from jaxrl.networks.heads import CategoricalHead, GaussianHead, MultiCategoricalHead, StateDependentHead
-from jaxrl.networks.torsos import CNN, MLP, Activation, ChannelAxis, NestedCNN, Precision, dense, is_image
-from jaxrl.settings import Settings, setting
+from jaxrl.networks.torsos import CNN, MLP, NestedCNN, dense, is_image
+from jaxrl.settings import Settings
+from jaxrl.settings.shared import ActorCriticSettings, ActorSettings, TorsoSettings
 
-CNN_SETTINGS = {"channels", "channel_axis"}
 _BOUNDED = SquashedGaussian, distrax.Transformed, distrax.Beta, distrax.Uniform, distrax.Deterministic
-
-
-class TorsoSettings(Settings):
-    torso: Literal["mlp", "cnn"] = setting("mlp", "The kind of network.")
-    hidden_sizes: tuple[int, ...] = setting((64, 64), "Widths of the dense layers.", at_least=1)
-    channels: tuple[int, ...] = setting((16,), "Widths of the convolutions.", at_least=1)
-    channel_axis: ChannelAxis = setting("auto", "Where an image has its channels; auto goes by its shape.")
-    activation: Activation = setting("tanh", "Applied after each hidden layer.")
-    layer_norm: bool = setting(False, "Normalise each hidden layer before its activation.")
-    precision: Precision = setting(
-        "default", "bfloat16 products in the hidden dense layers; weights stay float32."
-    )
-
-
-class ActorSettings(TorsoSettings):
-    initial_log_std: float = setting(
-        -0.5,
-        "First log standard deviation, where the bounds are -1 and 1.",
-        static=True,
-        at_least=-20,
-        at_most=20,
-    )
-    gsde: bool = setting(False, "Explore with smooth, state-dependent noise.")
-    gsde_period: int = setting(4, "Steps between draws of gSDE's noise.", at_least=1, at_most=2**31 - 1)
-
-
-class ActorCriticSettings(ActorSettings):
-    shared_torso: bool = setting(False, "Let actor and critic share their hidden layers.")
 
 
 class Actor(nn.Module):
@@ -103,7 +76,7 @@ def make_torso(observation_space: Space, settings: TorsoSettings) -> nn.Module:
     return NestedCNN(observation_space, *layers) if isinstance(observation_space, Nested) else CNN(*layers)
 
 
-def make_head(action_space: Space, settings: ActorSettings, gaussian: Any = GaussianHead) -> nn.Module:
+def make_head(action_space: Space, settings: ActorSettings, gaussian: type = GaussianHead) -> nn.Module:
     """The head for these actions. `gaussian` is its class for continuous ones without gSDE."""
     if isinstance(action_space, Discrete):
         return CategoricalHead(action_space.n)
@@ -133,28 +106,18 @@ def make_q_critic(observation_space: Space, settings: TorsoSettings) -> QCritic:
 
 
 def unused_network_settings(
-    settings: TorsoSettings, action_space: Space, network: nn.Module | None
+    settings: Settings, action_space: Space, network: nn.Module | None, **facts: object
 ) -> dict[str, str]:
-    """The network settings that would change nothing, with the reason for each."""
-    if network is not None:
-        return dict.fromkeys(ActorCriticSettings.rules(), "with your own network=")
-    unused: dict[str, str] = {}
-    if settings.torso != "cnn":
-        unused |= dict.fromkeys(CNN_SETTINGS, "unless torso='cnn'")
-    if not settings.hidden_sizes:
-        unused["precision"] = "without hidden dense layers"
-    if not getattr(settings, "gsde", False):
-        unused["gsde_period"] = "unless gsde=True"
-    if not isinstance(action_space, Box):
-        unused |= dict.fromkeys(("initial_log_std", "gsde", "gsde_period"), "with discrete actions")
-    return unused
+    """The settings that would change nothing, with the reason for each. `network` is a user's own."""
+    builds = dict.fromkeys(("builds_torso", "builds_head"), network is None)
+    return settings.without_effect(continuous=isinstance(action_space, Box), **builds | facts)
 
 
-def init_params(network: nn.Module, key: Array, observation_space: Space) -> Any:
-    return network.init(key, jnp.zeros(encoded_example(observation_space).shape, jnp.float32))
+def init_params(network: nn.Module, key: Array, observation_space: Space) -> Params:
+    return dict(network.init(key, jnp.zeros(encoded_example(observation_space).shape, jnp.float32)))
 
 
-def bounds_its_actions(network: Any, observation_space: Space) -> bool:
+def bounds_its_actions(network: nn.Module, observation_space: Space) -> bool:
     """Whether a user's network gives a kind of distribution whose samples have bounds."""
     kinds = []
 
@@ -174,7 +137,7 @@ def bounds_its_actions(network: Any, observation_space: Space) -> bool:
 
 
 def check_network(
-    network: Any,
+    network: nn.Module,
     observation_space: Space,
     action_space: Space,
     *,

@@ -60,6 +60,11 @@ def sample_with(distribution: distrax.Distribution, noise: Array) -> Array:
     return distribution.sample(seed=noise)
 
 
+def choose_action(distribution: distrax.Distribution, key: Array | None) -> Array:
+    """A sample or, with no key, the mode."""
+    return distribution.mode() if key is None else sample_with(distribution, draw_noise(distribution, key))
+
+
 def start_memory(distribution: distrax.Distribution, num_envs: int) -> NoiseMemory | None:
     """Each environment's memory at an episode's start; None if every step's noise is independent."""
     if not isinstance(_before_tanh(distribution), StateDependentGaussian | CorrelatedGaussian):

@@ -11,6 +11,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.batches import Params
 from jaxrl.envs.spaces import Box, Discrete, Space
 from jaxrl.networks.distributions import CorrelatedGaussian, EpsilonGreedy, MultiCategorical
 
@@ -22,7 +23,7 @@ class Explorer(nn.Module):
         return self.param(name, nn.initializers.zeros, (), jnp.float32)
 
 
-def explorer_params(greedy_params: Any, **amounts: Array) -> Any:
+def explorer_params(greedy_params: Params, **amounts: Array) -> Any:
     return {"params": {"greedy": greedy_params["params"], **amounts}}
 
 

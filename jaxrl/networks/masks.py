@@ -7,12 +7,13 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.batches import Params
 from jaxrl.envs.spaces import Space, as_input, mask_size
 from jaxrl.networks.distributions import EpsilonGreedy, MultiCategorical
 
 
 def apply_network(
-    network: nn.Module, params: Any, observation_space: Space, observation: Array, *more: Any
+    network: nn.Module, params: Params, observation_space: Space, observation: Array, *more: Any
 ) -> Any:
     """The network's output for one stored observation, with the forbidden actions ruled out."""
     output: Any = network.apply(params, as_input(observation_space, observation), *more)

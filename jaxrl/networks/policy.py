@@ -1,7 +1,5 @@
 """A trained policy: everything needed to go from a raw observation to an action."""
 
-import dataclasses
-import os
 import reprlib
 from typing import Any
 
@@ -12,21 +10,27 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxrl import ops
+from jaxrl import files, ops
+from jaxrl.batches import Params
 from jaxrl.envs.adapter import Env
-from jaxrl.envs.bounds import Confined
+from jaxrl.envs.bounds import Confined, SoftBounds
 from jaxrl.envs.spaces import Bounds, Box, Nested, Space, encoded_example, mask_size
 from jaxrl.errors import ConfigError
-from jaxrl.networks.exploration import draw_noise, sample_with
+from jaxrl.jaxprs import is_key
+from jaxrl.networks.actor_critic import init_params
+from jaxrl.networks.descriptions import build, build_network, describe
+from jaxrl.networks.exploration import choose_action
 from jaxrl.networks.masks import apply_network
 from jaxrl.networks.recurrent import RecurrentActorCritic
+from jaxrl.storage import policies
+
+_DESCRIBED = "observation_space", "action_space", "observation_clip"
 
 
-@struct.dataclass
-class Policy:
+class Policy(struct.PyTreeNode):
     """A pytree. `policy(observation)` acts greedily; `policy(observation, key)` samples."""
 
-    params: Any
+    params: Params
     normalizer: ops.Moments | None
     bounds: Bounds | None
     network: nn.Module = struct.field(pytree_node=False)
@@ -54,23 +58,15 @@ class Policy:
 
     @jax.jit
     def _step(self, observation: Any, memory: Array | None, key: Array | None) -> tuple[Any, Any]:
-        action, memory = self.act_from(self.observation_space.encode(observation), memory, key)
-        return self.action_space.decode(action, self.bounds), memory
+        distribution, memory = self.forward(self.observation_space.encode(observation), memory)
+        return self.action_space.decode(choose_action(distribution, key), self.bounds), memory
 
     def act(self, encoded: Array, key: Array | None = None) -> Array:
-        """The action on the network's scale for one encoded observation."""
-        return self.act_from(encoded, None, key)[0]
+        """The action on the network's scale, for one observation as a batch holds it."""
+        return choose_action(self.forward(encoded)[0], key)
 
-    def act_from(self, encoded: Array, memory: Array | None, key: Array | None = None) -> tuple[Array, Any]:
-        distribution, memory = self.distribution_from(encoded, memory)
-        if key is None:
-            return distribution.mode(), memory
-        return sample_with(distribution, draw_noise(distribution, key)), memory
-
-    def distribution(self, encoded: Array) -> distrax.Distribution:
-        return self.distribution_from(encoded, None)[0]
-
-    def distribution_from(self, encoded: Array, memory: Array | None) -> tuple[distrax.Distribution, Any]:
+    def forward(self, encoded: Array, memory: Array | None = None) -> tuple[distrax.Distribution, Any]:
+        """The distribution of that action, and the next memory."""
         self._check_memory(memory)
         inputs = (self.normalize(encoded), memory) if self.recurrent else (self.normalize(encoded),)
         output = apply_network(self.network, self.params, self.observation_space, *inputs)
@@ -95,11 +91,42 @@ class Policy:
                 "memory = policy.initial_memory(), then: action, memory = policy.step(observation, memory)."
             )
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: files.PathLike) -> None:
         """Write a file that `jaxrl.load_policy` opens."""
-        from jaxrl.networks.policy_file import save_policy
+        with files.replacing(path) as file:
+            file.write(policy_bytes(self))
 
-        save_policy(self, path)
+
+def policy_bytes(policy: Policy) -> bytes:
+    header = {name: describe(getattr(policy, name)) for name in (*_DESCRIBED, "network")}
+    parts = {name: x._asdict() for name in ("normalizer", "bounds") if (x := getattr(policy, name))}
+    return policies.to_bytes(
+        header | {"soft_bounds": isinstance(policy.bounds, SoftBounds)}, parts | {"params": policy.params}
+    )
+
+
+def load_policy(path: files.PathLike, network: nn.Module | None = None) -> Policy:
+    """Open a file from `policy.save`. A policy trained on your own `network` needs it again."""
+    return jax.tree.map(jnp.asarray, read_policies(path, network, stacked=False))
+
+
+def read_policies(path: files.PathLike, network: nn.Module | None = None, *, stacked: bool = True) -> Policy:
+    """One policy, or several `stacked`, with NumPy leaves."""
+    with policies.opened(path) as (header, arrays):
+        bounds = SoftBounds if header["soft_bounds"] else Bounds
+        policy = Policy(
+            params=arrays["params"],
+            normalizer=ops.Moments(**arrays["normalizer"]) if "normalizer" in arrays else None,
+            bounds=bounds(**arrays["bounds"]) if "bounds" in arrays else None,
+            network=build_network(header["network"], network),
+            **{name: build(header[name]) for name in _DESCRIBED},
+        )
+        wanted = jax.eval_shape(
+            lambda: init_params(policy.network, jax.random.key(0), policy.observation_space)
+        )
+        if policies.member_axes(policy.params, wanted, path) and not stacked:
+            raise ConfigError(f"{path} holds the policies of many members. Use jaxrl.load on its run.")
+    return policy
 
 
 def check_is_policy(policy: Any) -> None:
@@ -119,12 +146,11 @@ def fit_to(policy: Policy, env: Env) -> Policy:
             f"needs {env.observation_space} to {env.action_space}."
         )
     allowed = env.bounds()
-    return dataclasses.replace(policy, bounds=allowed and Confined(policy.bounds or allowed, allowed))  # type: ignore[arg-type]
+    return policy.replace(bounds=allowed and Confined(policy.bounds or allowed, allowed))
 
 
 def _check_key(key: Any) -> None:
     dtype, shape = getattr(key, "dtype", None), getattr(key, "shape", None)
-    is_typed = shape == () and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
-    if not (key is None or is_typed or (shape == (2,) and dtype == jnp.uint32)):
+    if not (key is None or (shape == () and is_key(key)) or (shape == (2,) and dtype == jnp.uint32)):
         found = f"an array of shape {shape}" if shape else reprlib.repr(key)
         raise ConfigError(f"key must be one JAX key, such as jax.random.key(0), but got {found}.")

@@ -1,7 +1,7 @@
 """Flax modules that turn one observation into a feature vector."""
 
 import math
-from typing import Any, Literal
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -11,10 +11,7 @@ from jax import Array
 from jaxrl import hardware
 from jaxrl.envs.spaces import Nested
 from jaxrl.networks.initializers import orthogonal
-
-Activation = Literal["tanh", "relu", "elu", "gelu", "swish"]
-ChannelAxis = Literal["auto", "first", "last"]
-Precision = Literal["default", "bfloat16"]
+from jaxrl.settings.shared import Activation, ChannelAxis, Precision
 
 _PRODUCTS: dict[str, Any] = {"default": None, "bfloat16": jax.lax.DotAlgorithmPreset.BF16_BF16_F32}
 

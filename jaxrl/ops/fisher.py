@@ -1,5 +1,6 @@
 """Solve F x = g, where F is a policy's Fisher matrix, without ever forming F."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,15 +12,10 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
-from jaxrl.ops import shards
-from jaxrl.ops.batches import split_rows
-from jaxrl.ops.products import with_fast_products
+from jaxrl.execution import linearize_pieces
 
 Matvec = Callable[[Any], Any]
 PolicyFunction = Callable[[Any, Any], distrax.Distribution]
-
-# Larger than a gradient's pieces, because each one's stored activations are copied out for every product.
-_CPU_PIECE_ROWS = 2048
 
 
 def conjugate_gradient(matvec: Matvec, b: Any, *, iterations: int = 10) -> Any:
@@ -62,17 +58,5 @@ def fisher_product(policy: PolicyFunction, params: Any, batch: Any, *, damping: 
         kl = jax.vmap(lambda row: policy(old, row).kl_divergence(policy(new, row)))(rows)
         return jnp.sum(weights * kl)
 
-    def linearize(piece: tuple[Any, Array]) -> Matvec:
-        return jax.linearize(lambda old: jax.grad(mean_kl)(params, old, *piece), params)[1]
-
-    # A linearised function is a pytree of its activations, so the pieces' functions stack.
-    pieces = jax.lax.map(linearize, shards.own_part(split_rows(batch, _CPU_PIECE_ROWS)))
-
-    def product(vector: Any) -> Any:
-        def subtract(total: Any, derivative: Matvec) -> tuple[Any, None]:
-            return optax.tree.sub(total, derivative(vector)), None
-
-        total, _ = jax.lax.scan(with_fast_products(subtract), optax.tree.zeros_like(params), pieces)
-        return optax.tree.add_scale(shards.total(total), damping, vector)
-
-    return product
+    derivative = linearize_pieces(functools.partial(jax.grad(mean_kl), params), params, batch)
+    return lambda vector: optax.tree.sub(optax.tree.scale(damping, vector), derivative(vector))

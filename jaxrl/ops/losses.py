@@ -15,11 +15,7 @@ def clipped_surrogate(ratio: Array, advantage: Array, *, clip_range: ArrayLike) 
 
 
 def value_loss(
-    value: Array,
-    target: Array,
-    *,
-    old_value: Array | None = None,
-    clip_range: ArrayLike | None = None,
+    value: Array, target: Array, *, old_value: Array | None = None, clip_range: ArrayLike | None = None
 ) -> Array:
     """(V - target)^2 / 2. With `clip_range`, the worse of that and the same for V kept near `old_value`."""
     chex.assert_equal_shape([value, target])

@@ -1,8 +1,11 @@
 """Returns and advantages. Arrays are time-major, `[T, ...]`, and all of one shape.
 
 `terminated[t]` says that nothing follows step t. `truncated[t]` says that the episode was cut
-there, so `next_values[t]`, the value of its final observation, stands in for the rest.
+there, so `next_values[t]`, the value of its final observation, stands in for the rest. `scan` runs the
+loop over time.
 """
+
+from collections.abc import Callable
 
 import chex
 import jax
@@ -10,10 +13,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrl.ops.batches import scan_sums
 
-
-def discounted_sum(terms: Array, discounts: Array) -> Array:
+def discounted_sum(terms: Array, discounts: Array, scan: Callable = jax.lax.scan) -> Array:
     """y[t] = terms[t] + discounts[t] * y[t + 1], with y[T] = 0."""
     chex.assert_equal_shape([terms, discounts])
 
@@ -22,16 +23,17 @@ def discounted_sum(terms: Array, discounts: Array) -> Array:
         return total, total
 
     start = jnp.zeros_like(terms[0], jnp.result_type(terms, discounts))
-    return scan_sums(step, start, (terms, discounts), reverse=True)[1]
+    return scan(step, start, (terms, discounts), reverse=True)[1]
+
+
+def discounted_total(rewards: Array, gamma: ArrayLike) -> Array:
+    """The sum over t of gamma^t rewards[..., t]."""
+    discounts = gamma ** jnp.arange(rewards.shape[-1], dtype=jnp.float32)
+    return jnp.sum(rewards * jnp.broadcast_to(discounts, rewards.shape), -1)
 
 
 def td_residuals(
-    rewards: ArrayLike,
-    values: ArrayLike,
-    next_values: ArrayLike,
-    terminated: ArrayLike,
-    *,
-    gamma: ArrayLike,
+    rewards: ArrayLike, values: ArrayLike, next_values: ArrayLike, terminated: ArrayLike, *, gamma: ArrayLike
 ) -> Array:
     """delta[t] = r[t] + gamma * V(s[t + 1]) - V(s[t]), with V = 0 after a termination."""
     rewards, values, next_values, terminated = _arrays(rewards, values, next_values, terminated)
@@ -45,6 +47,7 @@ def discounted_returns(
     *,
     gamma: ArrayLike,
     next_values: ArrayLike | None = None,
+    scan: Callable = jax.lax.scan,
 ) -> Array:
     """G[t] = r[t] + gamma * G[t + 1], within each episode.
 
@@ -55,7 +58,7 @@ def discounted_returns(
         _continues(terminated, truncated), zeros if next_values is None else next_values
     )
     terms = td_residuals(rewards, zeros, jnp.where(continues, 0.0, rest), terminated, gamma=gamma)
-    return discounted_sum(terms, jnp.where(continues, gamma, 0.0))
+    return discounted_sum(terms, jnp.where(continues, gamma, 0.0), scan)
 
 
 def k_step_advantages(
@@ -88,11 +91,12 @@ def gae(
     *,
     gamma: ArrayLike,
     gae_lambda: ArrayLike,
+    scan: Callable = jax.lax.scan,
 ) -> Array:
     """A[t] = sum over l of (gamma * lambda)^l * delta[t + l] (Schulman et al. 2016, eq. 16)."""
     residuals = td_residuals(rewards, values, next_values, terminated, gamma=gamma)
     discounts = jnp.where(_continues(terminated, truncated), gamma * gae_lambda, 0.0)
-    return discounted_sum(residuals, discounts)
+    return discounted_sum(residuals, discounts, scan)
 
 
 def _continues(terminated: ArrayLike, truncated: ArrayLike) -> Array:

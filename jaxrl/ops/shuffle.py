@@ -1,4 +1,4 @@
-"""Shuffling without a sort: a keyed bijection of the indices, computed for each index alone."""
+"""Random orders and picks of rows. None needs a sort: each index is computed alone."""
 
 import jax
 import jax.numpy as jnp
@@ -51,3 +51,17 @@ def _hash(value: Array, key: Array) -> Array:
     value = (value ^ (value >> 16)) * np.uint32(0x85EBCA6B)
     value = (value ^ (value >> 13)) * np.uint32(0xC2B2AE35)
     return value ^ (value >> 16)
+
+
+def spread_steps(key: Array, lengths: Array, count: int) -> tuple[Array, Array, Array]:
+    """`count` steps, evenly spread over episodes of `lengths`: (episode, time, is not a repeat).
+
+    Every step has the same chance, and if there are at most `count` of them, all are there.
+    """
+    ends = jnp.cumsum(lengths)
+    total, slot = jnp.maximum(ends[-1], 1), jnp.arange(count)
+    # (slot * total + offset) // count, in parts that do not overflow.
+    offset = jax.random.randint(key, (), 0, total)
+    index = slot * (total // count) + (slot * (total % count) + offset) // count
+    episode = jnp.minimum(jnp.searchsorted(ends, index, side="right"), len(lengths) - 1)
+    return episode, index - (ends - lengths)[episode], jnp.diff(index, prepend=-1) > 0

@@ -15,7 +15,7 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrl.ops.batches import mean_gradient, sum_pieces
+from jaxrl.execution import mean_gradient, sum_pieces
 from jaxrl.ops.fisher import Matvec, PolicyFunction, conjugate_gradient, fisher_product
 
 

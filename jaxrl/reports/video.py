@@ -14,6 +14,7 @@ from jaxrl import files
 from jaxrl.envs.adapter import Env
 from jaxrl.envs.make import make_env
 from jaxrl.errors import ConfigError
+from jaxrl.networks.exploration import choose_action
 from jaxrl.networks.policy import Policy, check_is_policy, fit_to
 from jaxrl.reports import frames
 from jaxrl.settings import Settings, setting
@@ -103,7 +104,8 @@ def _play(env: Env, policy: Policy, seed: int, greedy: bool) -> Iterator[_Moment
     @jax.jit
     def advance(key: Any, observation: Any, state: Any, memory: Any) -> Any:
         key, action_key, env_key = jax.random.split(key, 3)
-        action, memory = policy.act_from(observation, memory, None if greedy else action_key)
+        distribution, memory = policy.forward(observation, memory)
+        action = choose_action(distribution, None if greedy else action_key)
         params = env.traced_params()
         step = env.step(env.draw(env_key, params), state, action, params, policy.bounds)
         seen = step.final_observation, step.reward, step.terminated | step.truncated

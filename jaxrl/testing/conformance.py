@@ -13,9 +13,9 @@ import numpy as np
 from jax.extend.core import jaxprs_in_params
 
 from jaxrl import ops
-from jaxrl.assembly import Recipe
+from jaxrl.algorithms.recipe import Recipe
 from jaxrl.errors import ConfigError, unknown_name
-from jaxrl.networks.policy_file import load_policy
+from jaxrl.networks.policy import load_policy
 from jaxrl.testing.probes import HIGH, LOW, PROBES, ROOMS, Probe, observation_of, probe_params
 from jaxrl.testing.subject import ACTIONS, DEFAULT_STEPS, ConformanceError, Subject, Value
 

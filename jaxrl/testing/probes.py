@@ -42,10 +42,7 @@ _WIN, _LOSE = Room(Door(1, 1)), Room(Door(-1, 2))
 
 PROBES: Mapping[str, tuple[Room, ...]] = {
     # The best action depends on the room, and is off-centre.
-    "bandit": (
-        Room(Door(1, 0), Door(0, 0), aim=(5, -24)),
-        Room(Door(0, 1), Door(1, 1), aim=(3, -15)),
-    ),
+    "bandit": (Room(Door(1, 0), Door(0, 0), aim=(5, -24)), Room(Door(0, 1), Door(1, 1), aim=(3, -15))),
     # The second door pays more, but a step later.
     "delay": (Room(Door(0.3, 0), Door(0, 1, False), starts_at=0), _WIN._replace(starts_at=None)),
     # The second door is best only if the value of its final observation is counted.

@@ -7,8 +7,9 @@ from typing import Any
 import jax
 from jax import Array
 
-from jaxrl.assembly import Algorithm, Recipe, State
-from jaxrl.collectors.base import Metrics
+from jaxrl.algorithms.algorithm import Algorithm, State
+from jaxrl.algorithms.recipe import Recipe
+from jaxrl.batches import Metrics
 from jaxrl.envs.parameters import replace_params
 from jaxrl.errors import unknown_name
 from jaxrl.testing.probes import Probe, probe_params

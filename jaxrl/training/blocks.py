@@ -15,12 +15,12 @@ from jax.extend.core import Jaxpr, jaxprs_in_params
 from jax.flatten_util import ravel_pytree
 
 from jaxrl import hardware, ops
-from jaxrl.assembly import State
-from jaxrl.collectors.base import Metrics, Storage
-from jaxrl.collectors.replay import capacity_of, restore_rows, save_rows
-from jaxrl.ops import draws
-from jaxrl.ops.across import any_at_all
-from jaxrl.packing import Packed, Packing
+from jaxrl.algorithms.algorithm import State
+from jaxrl.batches import Metrics
+from jaxrl.collectors.replay import InPlace, capacity_of, restore_rows, save_rows
+from jaxrl.execution import draws
+from jaxrl.execution.across import any_at_all
+from jaxrl.execution.packing import Packed, Packing
 from jaxrl.training import curves, memory
 
 MOST_UPDATES = 32
@@ -167,7 +167,7 @@ def _weights(state: State) -> tuple[Any, Any]:
 
 
 def _with_weights(state: State, weights: tuple[Any, Any]) -> State:
-    return state._replace(learner=state.learner._replace(params=weights[0], optimizer_state=weights[1]))
+    return state._replace(learner=state.learner.replace(params=weights[0], optimizer_state=weights[1]))
 
 
 def _finite_entries(observation: Array) -> Array:
@@ -175,10 +175,10 @@ def _finite_entries(observation: Array) -> Array:
 
 
 def _choose(use_new: Array, new: Any, old: Any, choose: Callable[[Array, Any, Any], Any]) -> Any:
-    """`new` or `old`, except that `Storage` is always new."""
-    leaves, structure = jax.tree.flatten(new, Storage.marks)
-    earlier = jax.tree.leaves(old, Storage.marks)
-    changed = [i for i, leaf in enumerate(leaves) if leaf is not earlier[i] and not Storage.marks(leaf)]
+    """`new` or `old`, except that `InPlace` is always new."""
+    leaves, structure = jax.tree.flatten(new, InPlace.marks)
+    earlier = jax.tree.leaves(old, InPlace.marks)
+    changed = [i for i, leaf in enumerate(leaves) if leaf is not earlier[i] and not InPlace.marks(leaf)]
     chosen = choose(use_new, {i: leaves[i] for i in changed}, {i: earlier[i] for i in changed})
     return jax.tree.unflatten(structure, [chosen.get(i, leaf) for i, leaf in enumerate(leaves)])
 

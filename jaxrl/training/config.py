@@ -12,7 +12,8 @@ import tomli_w
 
 from jaxrl import files
 from jaxrl.algorithms import ALGORITHMS
-from jaxrl.assembly import PARTS, Algorithm, Recipe
+from jaxrl.algorithms.algorithm import Algorithm
+from jaxrl.algorithms.recipe import PARTS, Recipe
 from jaxrl.envs.adapter import Env
 from jaxrl.envs.make import make_env
 from jaxrl.envs.names import names_code, proper_name

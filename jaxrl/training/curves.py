@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 
 from jaxrl import ops
-from jaxrl.collectors.base import Metrics
-from jaxrl.packing import as_words
+from jaxrl.batches import Metrics
+from jaxrl.execution.packing import as_words
 
 POINTS = 200
 _PER_EPISODE = ("episode_return", "episode_length")

@@ -14,7 +14,7 @@ from jaxrl.envs.adapter import Env
 from jaxrl.envs.legacy import LIMIT_NAMES, time_limit
 from jaxrl.envs.make import make_env
 from jaxrl.envs.names import names_code
-from jaxrl.kernels import Backend
+from jaxrl.execution import choose_backend
 from jaxrl.networks.policy import Policy, check_is_policy, fit_to
 from jaxrl.training.job import RunSettings
 
@@ -42,7 +42,7 @@ def evaluate(
     environment's time limit if that is later.
     """
     check_is_policy(policy)
-    backend = Backend(backend).name
+    backend = choose_backend(backend).name
     rules = RunSettings.rules()
     episodes = dataclasses.replace(rules["eval_episodes"], name="episodes").parse(episodes)
     max_steps = dataclasses.replace(rules["eval_max_steps"], name="max_steps").parse(max_steps)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxrl.assembly import Algorithm
+from jaxrl.algorithms.algorithm import Algorithm
 from jaxrl.envs.parameters import param_names, replace_params
 from jaxrl.envs.spaces import as_space
 from jaxrl.errors import ConfigError, unknown_name
@@ -54,6 +54,13 @@ class Cohort(NamedTuple):
     indices: list[int]
     seeds: np.ndarray
     traced: dict[str, np.ndarray]
+
+    @property
+    def inputs(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """What its members start from, in the types that JAX computes in."""
+        return self.seeds, {
+            name: x.astype(jax.dtypes.canonicalize_dtype(x.dtype)) for name, x in self.traced.items()
+        }
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,18 +2,19 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import psutil
+from chex import ArrayTree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxlib.xla_client import make_cpu_client
 
-from jaxrl.assembly import Algorithm
+from jaxrl.algorithms.algorithm import Algorithm
 from jaxrl.errors import ConfigError
-from jaxrl.ops import shards
+from jaxrl.execution import shards
 from jaxrl.settings import Rule
 
 MEMBERS = "members"
@@ -62,6 +63,40 @@ class Layout(NamedTuple):
             return jax.make_array_from_callback(padded.shape, self.sharding, lambda index: padded[index])
 
         return jax.tree.map(place, tree)
+
+    def map(self, function: Callable, inputs: ArrayTree) -> Any:
+        """`function` of each member on one device."""
+        if self.groups == 1:
+            return each(function)(*inputs)
+        grouped = jax.tree.map(lambda leaf: leaf.reshape(self.groups, self.size, *leaf.shape[1:]), inputs)
+        results = jax.lax.map(lambda group: each(function)(*group), grouped)
+        return jax.tree.map(lambda leaf: leaf.reshape(self.groups * self.size, *leaf.shape[2:]), results)
+
+    def update(self, function: Callable, members: ArrayTree) -> Any:
+        """Replace each group by `function(group)`, in place."""
+
+        def update(index: jax.Array, members: ArrayTree) -> ArrayTree:
+            first = index * self.size
+            group = jax.tree.map(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, first, self.size), members)
+            return jax.tree.map(
+                lambda leaf, new: jax.lax.dynamic_update_slice_in_dim(leaf, new, first, 0),
+                members,
+                function(group),
+            )
+
+        return function(members) if self.groups == 1 else jax.lax.fori_loop(0, self.groups, update, members)
+
+
+def each(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.vmap`, except that a lone member keeps its plainer and faster program."""
+
+    def mapped(*args: Any) -> Any:
+        if len(jax.tree.leaves(args)[0]) > 1:
+            return jax.vmap(function)(*args)
+        result = function(*jax.tree.map(lambda leaf: leaf[0], args))
+        return jax.tree.map(lambda leaf: leaf[None], result)
+
+    return mapped
 
 
 def choose_layout(

@@ -13,9 +13,10 @@ import numpy as np
 
 from jaxrl import reports
 from jaxrl.errors import ConfigError
+from jaxrl.storage.names import name_arrays
 from jaxrl.training import curves, hosts, run_folder, signals
 from jaxrl.training.blocks import Carry
-from jaxrl.training.population import Population, fit_arrays, name_arrays
+from jaxrl.training.population import Population, restore
 from jaxrl.training.reporting import Callback, ProgressBar
 from jaxrl.training.run import Run
 from jaxrl.training.summary import current_members
@@ -154,8 +155,11 @@ class Loop:
         if status == "finished" and population.failures():
             status = "failed"
         # If nothing needs them now, replay buffers stay on the devices until `Run.state` is read.
-        stores = self.folder is not None or jax.process_count() > 1
-        carries, columns = population.snapshot(final=status != "running", stores=stores), population.curves()
+        buffers = self.folder is not None or jax.process_count() > 1
+        carries, columns = (
+            population.snapshot(final=status != "running", buffers=buffers),
+            population.curves(),
+        )
         evaluations = np.reshape(self.evaluations, (-1, 2, len(job.members)))
         members = current_members(
             self.summary["members"], population, columns["episode_return"], evaluations, returns
@@ -167,7 +171,7 @@ class Loop:
             curves=lambda: reports.tables.curves(columns, [member.seed for member in job.members]),
             policies=policies.__getitem__,
             states=lambda: run_folder.stacked_states(
-                job, carries if stores else population.snapshot(final=True)
+                job, carries if buffers else population.snapshot(final=True)
             ),
         )
         if self.folder and self.writes:
@@ -192,7 +196,7 @@ class Loop:
     def _restore(self, arrays: dict[str, np.ndarray]) -> list[Carry]:
         self.limit, self.width = min(int(arrays.pop("limit")), self.job.steps), int(arrays.pop("width"))
         self.evaluations = list(arrays.pop("evaluations", ()))
-        carries = fit_arrays(self.job, arrays)
+        carries = restore(self.job, arrays)
         if (taken := max(carry.state.env_steps.total().max() for carry in carries)) > self.job.steps:
             raise ConfigError(
                 f"steps is the new total, {self.job.steps}, but the run has already taken {taken}."

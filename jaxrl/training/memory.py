@@ -9,8 +9,8 @@ import jax
 import psutil
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
-from jaxrl.assembly import Algorithm
-from jaxrl.collectors.base import Storage
+from jaxrl.algorithms.algorithm import Algorithm
+from jaxrl.collectors.replay import InPlace
 from jaxrl.errors import ConfigError
 
 _SIZE_SETTINGS = ("buffer_size", "num_envs", "num_steps", "batch_size", "hidden_sizes")
@@ -30,7 +30,7 @@ def tree_bytes(tree: Any) -> int:
 
 def stored_shapes(state: Any) -> set[tuple[int, ...]]:
     """Shapes of the arrays that are written in place, and so take no working memory."""
-    stored = [node for node in jax.tree.leaves(state, Storage.marks) if Storage.marks(node)]
+    stored = [node for node in jax.tree.leaves(state, InPlace.marks) if InPlace.marks(node)]
     return {leaf.shape for leaf in jax.tree.leaves(stored)}
 
 

@@ -7,14 +7,16 @@ import jax
 import numpy as np
 
 from jaxrl import hardware, ops
-from jaxrl.errors import ConfigError
+from jaxrl.collectors.replay import InPlace
 from jaxrl.networks.policy import Policy
+from jaxrl.storage.names import fit_arrays
 from jaxrl.training import curves, hosts, memory
 from jaxrl.training.blocks import Carry
 from jaxrl.training.evaluation import longest_episode, warn_of_cuts
 from jaxrl.training.job import Cohort, Job, as_arguments
 from jaxrl.training.layout import available_devices, choose_layout
-from jaxrl.training.program import Blueprint, Evaluation, Program, blueprint, program
+from jaxrl.training.program import Program, compile_program
+from jaxrl.training.tracing import Evaluation, TracedAlgorithm, trace
 
 
 class Population:
@@ -22,12 +24,12 @@ class Population:
 
     def __init__(self, job: Job, devices: int | None):
         self.job = job
-        self.blueprints = [blueprint_of(cohort) for cohort in job.cohorts]
+        self.traced = [trace(cohort) for cohort in job.cohorts]
         self._capacity = memory.capacity(available_devices(devices))
         self._state_bytes = sum(
             len(cohort.indices) * memory.tree_bytes(traced.carry) for cohort, traced in self._cohorts()
         )
-        self._check_fits(max(traced.largest_array for traced in self.blueprints))
+        self._check_fits(max(traced.largest_array for traced in self.traced))
         spare = self._capacity - self._state_bytes
         self.layouts = [
             choose_layout(
@@ -43,8 +45,8 @@ class Population:
 
     def begin_compiling(self) -> None:
         self._programs = [
-            program(traced, layout, self.evaluation)
-            for traced, layout in zip(self.blueprints, self.layouts, strict=True)
+            compile_program(traced, layout, self.evaluation)
+            for traced, layout in zip(self.traced, self.layouts, strict=True)
         ]
 
     def finish_compiling(self) -> None:
@@ -65,7 +67,7 @@ class Population:
         self._carries = [
             layout.place(saved[i])
             if saved
-            else self._programs[i].start.result()(*layout.place(_inputs(cohort)))
+            else self._programs[i].start.result()(*layout.place(cohort.inputs))
             for i, (cohort, layout) in enumerate(zip(self.job.cohorts, self.layouts, strict=True))
         ]
 
@@ -74,7 +76,7 @@ class Population:
         """In steps. An accelerator takes as long over part of a block of updates as over all of it."""
         return max(
             traced.algo.steps_per_update * (1 if hardware.is_cpu() else traced.block_length(layout.size))
-            for traced, layout in zip(self.blueprints, self.layouts, strict=True)
+            for traced, layout in zip(self.traced, self.layouts, strict=True)
         )
 
     def advance(self, limit: int, width: int) -> None:
@@ -132,12 +134,13 @@ class Population:
                 columns[name][cohort.indices] = values
         return columns
 
-    def snapshot(self, *, final: bool, stores: bool = True) -> list[Carry]:
+    def snapshot(self, *, final: bool, buffers: bool = True) -> list[Carry]:
         """The carries on the host, with or without replay buffers. Further training cannot alter them."""
 
         def part(carry: Carry) -> Carry:
-            collector = carry.state.collector if stores else carry.state.collector._replace(store=None)
-            return carry._replace(state=carry.state._replace(collector=collector))
+            return jax.tree.map(
+                lambda x: x if buffers or not InPlace.marks(x) else None, carry, is_leaf=InPlace.marks
+            )
 
         # Joining shards has already made a copy.
         return [
@@ -157,8 +160,8 @@ class Population:
             for cohort, carry in zip(self.job.cohorts, self._carries, strict=True)
         ]
 
-    def _cohorts(self) -> Iterator[tuple[Cohort, Blueprint]]:
-        return zip(self.job.cohorts, self.blueprints, strict=True)
+    def _cohorts(self) -> Iterator[tuple[Cohort, TracedAlgorithm]]:
+        return zip(self.job.cohorts, self.traced, strict=True)
 
     def _check_fits(self, working_bytes: int) -> None:
         memory.check_fits(
@@ -166,43 +169,18 @@ class Population:
         )
 
 
-def blueprint_of(cohort: Cohort) -> Blueprint:
-    return blueprint(cohort.algo, tuple((name, values.dtype) for name, values in _inputs(cohort)[1].items()))
-
-
 def evaluation_of(job: Job) -> Evaluation:
     caps = (longest_episode(x.algo.env, as_arguments(x.traced).get("env_params", {})) for x in job.cohorts)
     return Evaluation(job.run.eval_episodes, job.run.eval_max_steps or max(caps))
 
 
-def name_arrays(carries: list[Carry]) -> dict[str, Any]:
-    """Every leaf under its dotted path, such as `0.state.learner.key`."""
-    leaves = jax.tree.leaves_with_path(carries)
-    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
+def restore(job: Job, checkpoint: Mapping[str, np.ndarray]) -> list[Carry]:
+    """The job's carries, or a `ConfigError` that names the array that does not fit."""
 
+    def stacked(cohort: Cohort) -> Carry:
+        return jax.tree.map(lambda x: x.update(shape=(len(cohort.indices), *x.shape)), trace(cohort).carry)
 
-def fit_arrays(job: Job, arrays: Mapping[str, np.ndarray]) -> list[Carry]:
-    """The job's carries from named arrays, or a `ConfigError` that names the leaf that does not fit."""
-    shapes = [blueprint_of(cohort).carry for cohort in job.cohorts]
-    wanted, leaves = name_arrays(shapes), []
-    for name in arrays.keys() - wanted.keys():
-        raise ConfigError(f"The checkpoint holds {name}, which this algorithm does not have.")
-    for name, leaf in wanted.items():
-        shape = (len(job.cohorts[int(name.partition(".")[0])].indices), *leaf.shape)
-        # Checkpoints leave out empty arrays.
-        array = np.empty(shape, leaf.dtype) if 0 in shape else arrays.get(name)
-        if array is None or (array.shape, array.dtype) != (shape, leaf.dtype):
-            found = "missing" if array is None else f"{array.dtype}{list(array.shape)}"
-            raise ConfigError(
-                f"{name} is {found} in the checkpoint, but this algorithm needs {leaf.dtype}{list(shape)}."
-            )
-        leaves.append(array)
-    return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
-
-
-def _inputs(cohort: Cohort) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    traced = {name: v.astype(jax.dtypes.canonicalize_dtype(v.dtype)) for name, v in cohort.traced.items()}
-    return cohort.seeds, traced
+    return fit_arrays(checkpoint, [stacked(cohort) for cohort in job.cohorts])
 
 
 def _unpadded(tree: Any, members: int) -> Any:

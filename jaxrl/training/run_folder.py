@@ -14,18 +14,21 @@ import numpy as np
 
 import jaxrl
 from jaxrl import files, reports
-from jaxrl.assembly import Algorithm
+from jaxrl.algorithms.algorithm import Algorithm
+from jaxrl.algorithms.recipe import SavedSettings
 from jaxrl.errors import ConfigError
-from jaxrl.networks.policy import Policy
-from jaxrl.networks.policy_file import policy_bytes, read_policies
-from jaxrl.training import checkpoints, config
+from jaxrl.networks.policy import Policy, policy_bytes, read_policies
+from jaxrl.storage import checkpoints
+from jaxrl.storage.migrations import first_version, implied_settings
+from jaxrl.storage.names import of_members
+from jaxrl.storage.summaries import read_summary
+from jaxrl.training import config
 from jaxrl.training.blocks import Carry
 from jaxrl.training.job import Job, RunSettings, as_arguments, check_is_algorithm, plan
-from jaxrl.training.migrations import first_version, implied_settings
-from jaxrl.training.population import blueprint_of, fit_arrays
+from jaxrl.training.population import restore
 from jaxrl.training.run import Run
+from jaxrl.training.tracing import trace
 
-FORMAT_VERSION = 2
 _LOCK = ".lock"
 
 
@@ -80,16 +83,6 @@ def _descriptions(summary: Mapping[str, Any]) -> dict[str, bytes]:
     }
 
 
-def read_summary(folder: Path) -> dict[str, Any]:
-    path = folder / "summary.json"
-    with files.reading(path, "run summary"):
-        summary = json.loads(path.read_text("utf-8"))
-        files.check_version(summary, FORMAT_VERSION, path)
-        for name in {"config", "members", "status"} - summary.keys():
-            raise KeyError(name)
-    return summary
-
-
 def saved_job(
     summary: Mapping[str, Any],
     algo: Algorithm | None,
@@ -109,12 +102,13 @@ def saved_job(
         # A member's settings are complete. Today's defaults and presets may differ from those it began with.
         settings = as_arguments(summary["members"][index]["settings"])
         settings.pop("env_params", None)
-        implied = implied_settings(summary, algo.recipe if algo else config.find_recipe(saved["algorithm"]))
+        recipe: Any = algo.recipe if algo else config.find_recipe(saved["algorithm"])
+        implied = {k: v for k, v in implied_settings(summary).items() if k in recipe.settings_class.rules()}
         if algo is None:
-            whole = saved | settings | {"backend": backend, "preset": implied, "sweep": {}}
+            whole = saved | settings | {"backend": backend, "preset": SavedSettings(implied), "sweep": {}}
             built = config.build(whole, env, saved=True)[0]
         else:
-            built = algo.rebuild(preset=implied, **{k: v for k, v in settings.items() if k not in algo.given})
+            built = algo.rebuild(preset=SavedSettings(implied | settings))
         return built._replace(preset=saved["preset"])
 
     if algo is None:
@@ -126,7 +120,7 @@ def saved_job(
 
 def stacked_states(job: Job, carries: list[Carry]) -> Any:
     states = [
-        blueprint_of(cohort).with_keys(jax.tree.map(jnp.asarray, carry.state))
+        trace(cohort).with_keys(jax.tree.map(jnp.asarray, carry.state))
         for cohort, carry in zip(job.cohorts, carries, strict=True)
     ]
     return states[0] if len(states) == 1 else states
@@ -153,18 +147,17 @@ def load(path: files.PathLike, *, algo: Algorithm | None = None, network: nn.Mod
     def policies(cohort: int) -> Policy:
         own = network
         if algo is not None and "network" in algo.parts:
-            own = algo.policy(blueprint_of(saved_job(summary, algo).cohorts[cohort]).state).network
+            own = algo.policy(trace(saved_job(summary, algo).cohorts[cohort]).state).network
         return read_policies(folder / "policies" / f"{cohort}.npz", own)
 
     def states() -> Any:
         arrays = checkpoints.load_latest(folder / "checkpoints")
         if arrays is None:
             raise ConfigError(f"{folder} has no checkpoint.")
-        arrays = {name: array for name, array in arrays.items() if name[0].isdecimal()}
         if algo is None and summary["config"].get("custom"):
-            return arrays
+            return of_members(arrays)
         job = saved_job(summary, algo)
-        return stacked_states(job, fit_arrays(job, arrays))
+        return stacked_states(job, restore(job, arrays))
 
     return Run(summary, folder, curves=curves, policies=policies, states=states)
 

@@ -7,9 +7,11 @@ import jax
 import numpy as np
 
 from jaxrl.errors import ConfigError
-from jaxrl.training import config, migrations
+from jaxrl.jaxprs import is_key
+from jaxrl.storage import migrations
+from jaxrl.training import config
 from jaxrl.training.job import ENV_PREFIX, Job
-from jaxrl.training.population import fit_arrays
+from jaxrl.training.population import restore
 
 
 def check_is_same(job: Job, summary: Mapping[str, Any], checkpoint: Mapping[str, np.ndarray]) -> None:
@@ -26,7 +28,7 @@ def check_is_same(job: Job, summary: Mapping[str, Any], checkpoint: Mapping[str,
         if given.get(name) != saved.get(name):
             raise ConfigError(f"algo has {name}={given.get(name)}, but the saved run has {saved.get(name)}.")
     if checkpoint:
-        fit_arrays(job, {name: array for name, array in checkpoint.items() if name[0].isdecimal()})
+        restore(job, checkpoint)
         _check_env_params(job, checkpoint)
 
 
@@ -37,11 +39,7 @@ def _check_env_params(job: Job, checkpoint: Mapping[str, np.ndarray]) -> None:
         for path, value in jax.tree.leaves_with_path(env.traced_params()):
             name = jax.tree_util.keystr(path, simple=True, separator=".")
             stored = checkpoint.get(f"{number}.state.collector.env_params.{name}".rstrip("."))
-            if stored is None or ENV_PREFIX + name in job.sweep or _is_key(value):
+            if stored is None or ENV_PREFIX + name in job.sweep or is_key(value):
                 continue
             if not np.array_equal(stored[0], value, equal_nan=True) and name not in env.unread:
                 raise ConfigError(f"algo has env_params {name}={value}, but the saved run has {stored[0]}.")
-
-
-def _is_key(value: jax.Array) -> bool:
-    return jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)

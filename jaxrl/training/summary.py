@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 import jaxrl
+from jaxrl.storage.summaries import FORMAT_VERSION
 from jaxrl.training import config
 from jaxrl.training.population import Population
-from jaxrl.training.run_folder import FORMAT_VERSION
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "distrax", "gymnax", "numpy")
 

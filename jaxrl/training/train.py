@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl import files
-from jaxrl.assembly import Algorithm
+from jaxrl.algorithms.algorithm import Algorithm
 from jaxrl.errors import ConfigError, NonFiniteError
-from jaxrl.training import checkpoints, hosts, migrations, run_folder
+from jaxrl.storage import checkpoints, migrations
+from jaxrl.storage.summaries import read_summary
+from jaxrl.training import hosts, run_folder
 from jaxrl.training.job import Job, RunSettings, plan
 from jaxrl.training.loop import Loop
 from jaxrl.training.population import Population
@@ -94,11 +96,11 @@ def resume(
     folder = Path(path).expanduser().absolute()
     with contextlib.ExitStack() as stack:
         with hosts.failing_together():
-            run_folder.read_summary(folder)
+            read_summary(folder)
             if hosts.is_writer():
                 stack.enter_context(run_folder.claim(folder, new=False))
             # Read under the lock: another process may have just finished.
-            saved = run_folder.read_summary(folder)
+            saved = read_summary(folder)
         budget = saved["config"]["steps"]
         steps = RunSettings().replace(steps=steps).steps or budget
         has_ended = saved["status"] in ("finished", "failed")

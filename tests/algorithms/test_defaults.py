@@ -16,7 +16,7 @@ import jaxrl
 from jaxrl import ops
 from jaxrl.collectors.rollout import Rollout, normalize_rollout
 from jaxrl.envs.bounds import Bounds, SoftBounds
-from jaxrl.learners.scales import ScaleSettings, start_scale
+from jaxrl.learners.scales import start_scale
 from jaxrl.networks import CNN, SquashedGaussian
 from tests.toys import Clock, assert_close, random_params
 from tests.training.common import SMALL, assert_identical, train
@@ -83,7 +83,7 @@ def test_updates_after_a_rare_loss_stay_small_for_scale_steps(name):
 
 def test_only_a_scale_that_stands_out_is_remembered_and_not_for_ever():
     def remembered(scales):
-        scale, found = start_scale(ScaleSettings()), []
+        scale, found = start_scale(50_000), []
         for update, own in enumerate(scales):
             scale = scale.add(jnp.float32(own), ops.Counter.of(10 * update), 30.0)
             found.append(float(scale.remembered))

@@ -34,7 +34,13 @@ CHANGES = {
     **{"initial_epsilon": 0, "final_epsilon": 1, "exploration_fraction": 10, "q_lambda": 0.1},
     **{"num_envs": 8, "num_steps": 3, "gradient_steps": 4, "batch_size": 4, "buffer_size": 30, "n_step": 2},
     **{"learning_starts": 12, "hidden_sizes": (5,), "activation": "relu", "num_critics": 3},
-    **{"policy_delay": 1, "noise": "gaussian", "initial_log_std": -1, "gsde_period": 2, "target_period": 3},
+    **{
+        "actor_objective": "mean",
+        "noise": "gaussian",
+        "initial_log_std": -1,
+        "gsde_period": 2,
+        "target_period": 3,
+    },
     **{"num_epochs": 2, "num_minibatches": 2, "torso": "cnn", "channels": (4,)},
     **{"channel_axis": "first", "observation_clip": 1, "reward_clip": 1},
 }
@@ -86,7 +92,8 @@ def test_every_traced_option_changes_the_result(name, option):
 @pytest.mark.parametrize(("name", "option"), options(traced=False))
 def test_every_static_option_changes_the_computation_or_is_refused(name, option):
     current = getattr(base(name)[0].declared, option)
-    changed = ACTIVE[name] | {option: not current if isinstance(current, bool) else CHANGES[option]}
+    changes = CHANGES | {"policy_delay": 2 if name == "sac" else 1}
+    changed = ACTIVE[name] | {option: not current if isinstance(current, bool) else changes[option]}
     if option == "learn_entropy_coefficient":
         del changed["target_entropy"]
     if option in REFUSED:

@@ -113,9 +113,7 @@ def test_no_accepted_step_of_a_whole_run_passes_the_kl_limit():
         )
         state, metrics = algo.update(state)
         rows = batch.observation.reshape(-1, 4)
-        logs = [
-            jax.vmap(lambda row, p=p: p.distribution(row).logits)(rows) for p in (old, algo.policy(state))
-        ]
+        logs = [jax.vmap(lambda row, p=p: p.forward(row)[0].logits)(rows) for p in (old, algo.policy(state))]
         return state, (metrics, jnp.sum(jnp.exp(logs[0]) * (logs[0] - logs[1]), 1).mean())
 
     run = jax.jit(lambda key: jax.lax.scan(update, algo.init(key), length=25)[1])
@@ -171,7 +169,7 @@ def test_one_s_own_loss_reaches_cem():
 @pytest.mark.parametrize(
     ("mode", "options", "message"),
     [
-        ("single path", {"num_states": 4}, "no effect with sampling='single_path'"),
+        ("single path", {"num_states": 4}, "no effect unless sampling='vine'"),
         ("single path", {"num_minibatches": 5}, "must divide"),
         ("single path", {"estimator": "monte_carlo"}, "no effect with estimator='monte_carlo'"),
         ("single path", {"estimator": "monte_carlo", "optimizer": optax.sgd}, "has none"),

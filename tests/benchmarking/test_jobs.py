@@ -87,7 +87,7 @@ def test_a_job_that_turns_non_finite_gives_no_figure():
     ],
 )
 def test_mistakes_are_refused_before_anything_compiles(arguments, message, monkeypatch, tmp_path):
-    monkeypatch.setattr(program.Blueprint, "compile", lambda *_: pytest.fail("compiled"))
+    monkeypatch.setattr(program, "functions", lambda *_: pytest.fail("compiled"))
     with pytest.raises(jaxrl.ConfigError, match=message):
         jaxrl.benchmark(jaxrl.a2c(Clock()), **arguments)
     assert not list(tmp_path.iterdir())

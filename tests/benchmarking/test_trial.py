@@ -11,9 +11,9 @@ import pytest
 from jaxrl.benchmarking import kernel_trial, probes
 from jaxrl.benchmarking.isolation import Crashed, OutOfTime, device_to_itself, isolated
 from jaxrl.benchmarking.probes import Job, Update
-from jaxrl.kernels import elementwise
-from jaxrl.kernels.forms import FORMS, Blocks
-from jaxrl.kernels.verdicts import Finding
+from jaxrl.execution.kernels import elementwise
+from jaxrl.execution.kernels.forms import FORMS, Blocks
+from jaxrl.execution.kernels.verdicts import Finding
 
 JOB = Job(
     ("rollout", "values"), {"num_envs": 3, "num_steps": 4, "num_epochs": 1, "hidden_sizes": (20,)}, 1, 2, 2

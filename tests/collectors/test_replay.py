@@ -15,7 +15,7 @@ from jaxrl.collectors import Rollout
 from jaxrl.collectors.replay import empty_buffer, join_steps, replay, sample_windows, write
 from jaxrl.training.job import RunSettings, plan
 from jaxrl.training.population import Population
-from jaxrl.training.program import program
+from jaxrl.training.program import compile_program
 from tests.toys import Clock, assert_close
 
 NUMBER = jax.ShapeDtypeStruct((), jnp.float32)
@@ -93,7 +93,7 @@ def test_the_next_episode_s_rewards_stay_out_of_an_n_step_return():
 def test_the_true_next_observation_is_stored_and_a_time_limit_is_no_termination(ends_at):
     options = {"learning_starts": 4, "num_steps": 2, "env_params": {"ends_at": ends_at}}
     _, state, batch = collect(jaxrl.dqn, Clock(), **options)
-    assert state.store.rows.arrays.next_observation[:6, 0].tolist() == [1, 2, 3, 1, 2, 3]
+    assert state.buffer.rows.arrays.next_observation[:6, 0].tolist() == [1, 2, 3, 1, 2, 3]
     assert_close(batch.next_observation, batch.observation + np.float32([[[1, 0]]]))
     assert_close(batch.terminated, batch.next_observation[..., 0] == ends_at)
 
@@ -101,8 +101,8 @@ def test_the_true_next_observation_is_stored_and_a_time_limit_is_no_termination(
 def test_init_fills_with_uniform_actions_and_counts_them():
     options = {"num_envs": 8, "learning_starts": 3999, "env_params": {"low": 2.0, "high": 6.0}}
     start, state, _ = collect(jaxrl.td3, Clock(continuous=True), **options, noise_scale=50, num_steps=4)
-    assert int(start.steps) == start.store.size == 4000
-    rows = jax.device_get(state.store.rows.arrays)
+    assert int(start.steps) == start.buffer.size == 4000
+    rows = jax.device_get(state.buffer.rows.arrays)
     assert stats.kstest(rows.reward[:4000], stats.uniform(2, 4).cdf).pvalue > 1e-3
     # The reward is the action as the environment got it. The noisy ones were clipped.
     assert_close(rows.reward[:4032], 4 + 2 * rows.action[:4032, 0])
@@ -112,7 +112,7 @@ def test_init_fills_with_uniform_actions_and_counts_them():
 def test_old_rows_are_normalised_by_the_latest_statistics():
     options = {"normalize_observations": True, "normalize_rewards": True, "env_params": {"offset": 100.0}}
     start, state, batch = collect(jaxrl.dqn, Clock(), **options, learning_starts=30)
-    rows, moments = state.store.rows.arrays, start.observation_moments
+    rows, moments = state.buffer.rows.arrays, start.observation_moments
     assert rows.observation[:3, 0].tolist() == [100, 101, 102]
     assert_close(np.unique(batch.observation[..., 0]), (np.arange(3) - 1) / moments.std[0], atol=1e-4)
     assert_close(np.unique(batch.reward), np.arange(3) / state.return_moments.std)
@@ -120,7 +120,7 @@ def test_old_rows_are_normalised_by_the_latest_statistics():
 
 def test_minatar_frames_are_stored_as_bytes():
     state = jax.eval_shape(jaxrl.dqn("Breakout-MinAtar").init, jax.random.key(0))
-    rows = state.collector.store.rows.arrays
+    rows = state.collector.buffer.rows.arrays
     assert rows.observation.dtype == rows.next_observation.dtype == np.uint8
 
 
@@ -141,8 +141,8 @@ def test_train_never_copies_the_buffer_to_add_a_single_step():
         "Reacher-misc", buffer_size=999_983, learning_starts=0, hidden_sizes=(4,), batch_size=64
     )
     population = Population(plan(algo, RunSettings(), None), None)
-    compiled = program(
-        population.blueprints[0], population.layouts[0], population.evaluation
+    compiled = compile_program(
+        population.traced[0], population.layouts[0], population.evaluation
     ).advance.result()
     assert algo.steps_per_update == 1 and "[999983" in compiled.as_text()
     assert not re.search(r"999983[\d,]*\]\S* copy\(", compiled.as_text())

@@ -6,7 +6,7 @@ import pytest
 
 import jaxrl
 from jaxrl import collectors, ops
-from jaxrl.algorithms.policy_gradient import PPO
+from jaxrl.learners.ppo import PPO
 from tests.toys import Clock, assert_close
 
 STEPS, ENVS, GAMMA = 4, 512, 0.9

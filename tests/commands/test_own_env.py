@@ -28,7 +28,7 @@ def test_a_module_trains_by_name_and_only_the_user_can_have_it_imported(tmp_path
     del sys.modules["my_maze"]
 
     run = jaxrl.load(folder)
-    # The larger of two neighbouring values is 5/3 on average among 3, and 9/4 among 4. Chance gets 0.5.
+    # The larger of two neighbouring values is 5/3 on average among 3, and 9/4 among 4. Randomness gets 0.5.
     assert run.returns[0] == pytest.approx(2 * (5 / 3 + 9 / 4) / 10, abs=0.06)
     assert run.curves["reward"].max() <= 0.5
     assert run.state["0.state.collector.observation"].shape == (1, 8, 12)

@@ -13,7 +13,7 @@ def q_value(algo, state, observation):
 
 
 def best_value(algo, state, observation):
-    return algo.policy(state).distribution(observation).preferences.max()
+    return algo.policy(state).forward(observation)[0].preferences.max()
 
 
 REPLAY = {"num_envs": 8, "num_steps": 2, "gradient_steps": 2, "batch_size": 32, "learning_rate": 5e-3}

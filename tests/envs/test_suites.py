@@ -37,9 +37,11 @@ class Slider:
 def test_each_of_a_batch_restarts_afresh_when_its_own_episode_ends():
     env = make_env(Simulation(Slider(), max_steps_in_episode=3, action_repeat=2))
 
-    def step(state, chance):
+    def step(state, randomness):
         actions = jnp.array([[0.1], [0.75]])
-        result = jax.vmap(env.step, (0, 0, 0, None, None))(chance, state, actions, env.params, env.bounds())
+        result = jax.vmap(env.step, (0, 0, 0, None, None))(
+            randomness, state, actions, env.params, env.bounds()
+        )
         return result.state, result
 
     def run(key):

@@ -122,16 +122,20 @@ def squashed_sample(params, observations, noise, settings):
 def sac(learning, batch, noise):
     params, settings = learning.params, learning.settings
 
-    def iteration(rows, next_noise, noise):
+    def iteration(count, rows, next_noise, noise):
         alpha = settings.entropy_coefficient * np.exp(params.get("temperature", 0))
         action, log_prob = squashed_sample(params["actor"], rows.next_observation, next_noise, settings)
         soft_value = critics(params["target_critic"], rows.next_observation, action).min(0) - alpha * log_prob
         target = learning.target(rows, soft_value)
         learning.regress("critic", lambda p: critics(p, rows.observation, rows.action), target)
+        learning.polyak("critic")
+        if count % settings.policy_delay:
+            return
 
         def actor_loss(actor):
             action, log_prob = squashed_sample(actor, rows.observation, noise, settings)
-            return np.mean(alpha * log_prob - critics(params["critic"], rows.observation, action).min(0))
+            values = critics(params["critic"], rows.observation, action)
+            return np.mean(alpha * log_prob - getattr(np, settings.actor_objective)(values, 0))
 
         entropy = -squashed_sample(params["actor"], rows.observation, noise, settings)[1].mean()
         learning.descend("actor", actor_loss)
@@ -139,12 +143,11 @@ def sac(learning, batch, noise):
             wanted = -rows.action.shape[1] if settings.target_entropy is None else settings.target_entropy
             learning.descend("temperature", lambda log_alpha: log_alpha * (entropy - wanted))
             del learning.log["temperature_loss"]
-        learning.polyak("critic")
         learning.log["entropy"].append(entropy)
         learning.log["entropy_coefficient"].append(alpha)
 
     for index, rows in enumerate(minibatches(batch)):
-        iteration(rows, *noise[:, index])
+        iteration(index + 1, rows, *noise[:, index])
     return learning.result()
 
 

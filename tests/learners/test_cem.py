@@ -55,7 +55,7 @@ def test_equal_returns_move_nothing_even_with_momentum(returns):
     moving, _ = update(state, episodes([5, 7, 1, 2]))
     after, metrics = update(moving, episodes([returns] * 4))
     assert not np.array_equal(*(jax.tree.leaves(each.params)[0] for each in (state, moving)))
-    assert_close((after.params, after.optimizer_state), (moving.params, moving.optimizer_state), 0, 0)
+    assert_close(*((x.params, x.optimizer_state, x.elites) for x in (after, moving)), 0, 0)
     assert all(value == 0 for value in metrics.values())
 
 
@@ -65,7 +65,7 @@ def test_the_memory_keeps_the_newest_elites_by_discounted_return():
     def remember(returns, seed):
         nonlocal state
         state, metrics = update(state, episodes(returns, seed=seed))
-        return state.optimizer_state[1].length.tolist(), int(metrics["elites"])
+        return state.elites.length.tolist(), int(metrics["elites"])
 
     assert remember([1, 1, 1, 1], 0) == ([1, 2, 0], 2)
     before = state.params
@@ -73,7 +73,7 @@ def test_the_memory_keeps_the_newest_elites_by_discounted_return():
     assert not np.array_equal(jax.tree.leaves(before)[0], jax.tree.leaves(state.params)[0])
     # The scores are 0, 0.5, 0 and 2, and the remembered ones are 1 and 0.5.
     assert remember([0, 4, 0, 8], 2) == ([4, 3, 1], 4)
-    assert_close(state.optimizer_state[1].observation[2, 0], episodes([1] * 4).observation[0, 0])
+    assert_close(state.elites.observation[2, 0], episodes([1] * 4).observation[0, 0])
 
 
 def test_the_parameter_form_moves_to_its_elites_and_asks_for_new_candidates():
@@ -84,7 +84,7 @@ def test_the_parameter_form_moves_to_its_elites_and_asks_for_new_candidates():
         state = learner.init(key)
         candidates = learner.acting_params(state)
         state, _ = learner.update(state, collectors.Scored(candidates, score))
-        return candidates, state.params, state.optimizer_state.std, learner.acting_params(state)
+        return candidates, state.params, state.std, learner.acting_params(state)
 
     candidates, mean, std, _ = jax.device_get(generation(jax.random.key(0), np.float32([0, 9, 1, 8])))
     assert_close(mean, jax.tree.map(lambda leaf: leaf[1::2].mean(0), candidates))

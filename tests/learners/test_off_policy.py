@@ -77,6 +77,7 @@ def test_td3_and_ddpg_match_numpy(name, options):
     [
         {**SGD, "tau": 0.3, "entropy_coefficient": 0.5, "initial_log_std": -0.3},
         {"gsde": True, "target_entropy": 3.0},
+        {**SGD, "tau": 0.3, "policy_delay": 2, "actor_objective": "mean"},
         {**SGD, "gsde": True, "entropy_coefficient": 0.2, "learn_entropy_coefficient": False},
     ],
 )
@@ -201,6 +202,34 @@ class Logits(nn.Module):
         return distrax.Categorical(nn.Dense(3)(observation))
 
 
+class Noisy(nn.Module):
+    """Its value is the next number of its dropout stream."""
+
+    @nn.compact
+    def __call__(self, observation, action):
+        return 0 * nn.Dense(1)(action) + jax.random.uniform(self.make_rng("dropout"))
+
+
+@pytest.mark.parametrize("name", ["sac", "td3"])
+def test_every_critic_sample_step_and_use_has_its_own_dropout(name):
+    seen = []
+
+    def record(values):
+        jax.debug.callback(lambda x: seen.extend(np.ravel(x).tolist()), jax.lax.stop_gradient(values))
+        return values
+
+    def loss(distribution, value, sample, settings):
+        return learners.td_loss(distribution, record(value), sample, settings)
+
+    learner = make(name, critic=Noisy(), loss=loss, target=lambda values, settings: record(values).min())
+    state, update = jax.jit(learner.init)(jax.random.key(0)), jax.jit(learner.update)
+    for _ in range(2):
+        state, _ = update(state, random_transitions(CONTINUOUS, (2, 3)))
+    jax.effects_barrier()
+    # Updates, gradient steps, samples, critics, and the target and the loss.
+    assert len(set(seen)) == 2 * 2 * 3 * 2 * 2
+
+
 GAUSSIAN = networks.Actor(networks.MLP((3,)), networks.GaussianHead(2))
 SQUASHED = networks.Actor(networks.MLP((3,)), networks.SquashedHead(networks.GaussianHead(2)))
 
@@ -213,6 +242,11 @@ SQUASHED = networks.Actor(networks.MLP((3,)), networks.SquashedHead(networks.Gau
         ("sac", {"network": GAUSSIAN}, "a SquashedGaussian distribution"),
         ("sac", {"network": SQUASHED, "gsde": True}, "gsde has no effect"),
         ("sac", {"learn_entropy_coefficient": False, "target_entropy": 1}, "target_entropy has no effect"),
+        ("sac", {"critic": Logits()}, "critic= must be a Flax module"),
+        ("sac", {"critic": Noisy(), "target": lambda values: values}, "target= must map"),
+        ("td3", {"critic": Noisy(), "target": lambda values, settings: values}, "The loss must map"),
+        ("sac", {"network": SQUASHED, "critic": Noisy(), "hidden_sizes": 3}, "hidden_sizes has no effect"),
+        ("dqn", {"critic": Noisy()}, "Unknown setting 'critic'"),
         ("sac", {"entropy_coefficient": 0}, "stays 0"),
         ("ddpg", {"target_noise": 0.1}, "unless target_smoothing"),
         ("td3", {"noise_reversion": 0.1}, "unless noise='ou'"),

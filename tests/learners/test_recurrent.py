@@ -8,7 +8,7 @@ import pytest
 import jaxrl
 from jaxrl import ConfigError, learners
 from jaxrl.envs import Box, Discrete
-from jaxrl.learners.minibatches import of_sequences
+from jaxrl.learners.sequences import Recurrent
 from jaxrl.networks import MLP, ActorCritic, CategoricalHead, RecurrentActorCritic
 from jaxrl.networks.recurrent import GRU
 from tests.toys import Clock, assert_close, random_params
@@ -50,7 +50,7 @@ def test_sequences_are_scored_as_by_stepping_one_observation_at_a_time():
 
     @jax.jit
     def samples(batch):
-        return of_sequences(NETWORK, Box((2,)), None, params, batch, jax.random.key(0), settings).samples
+        return Recurrent(NETWORK, Box((2,))).estimate_advantages(params, batch, settings)
 
     @jax.jit
     def step(observation, memory):
@@ -93,7 +93,7 @@ def test_the_first_ratio_is_one_on_rollouts_that_span_resets():
     update = jax.jit(algo.update)
     # Episodes last 3 steps, so the second rollout starts in the middle of one.
     state, first = update(jax.jit(algo.init)(jax.random.key(0)))
-    assert state.collector.store.all()
+    assert state.collector.memory.all()
     assert first["off"] < 1e-6 and update(state)[1]["off"] < 1e-6
 
 
@@ -103,7 +103,7 @@ def test_it_solves_memory_chain_and_its_saved_policy_remembers(tmp_path):
     jaxrl.train(algo, 512, out=tmp_path, progress=False, devices=1)
     run = jaxrl.resume(tmp_path, 40_000, algo=algo, progress=False, devices=1)
     assert run.returns[0] == 1
-    assert run.state.collector.store.shape == (1, 32, 8)
+    assert run.state.collector.memory.shape == (1, 32, 8)
     policy = jaxrl.load_policy(tmp_path / "policy.npz")
     for bit in (0, 1):
         memory = policy.initial_memory()
@@ -130,7 +130,7 @@ def test_mistakes_are_refused_when_building(options, message):
 
 def test_a_batch_without_the_right_memory_is_refused():
     learner = learners.ppo(Box((2,)), Discrete(3), network=NETWORK)
-    steps = learners.Rollout(*[np.zeros((4, 4))] * 6)
+    steps = learners.Rollout(np.zeros((4, 4, 2)), *[np.zeros((4, 4))] * 4, np.zeros((4, 4, 2)))
     for batch, message in (
         (steps, "from a RecurrentRollout"),
         (learners.RecurrentRollout(steps, np.zeros(4)), r"shape \(4, 4\)"),

@@ -96,7 +96,7 @@ def start(learner):
         lambda leaf: np.zeros(leaf.shape, leaf.dtype), (shapes.optimizer_state, shapes.steps)
     )
     params, settings = random_params(shapes.params), learner.settings.traced()
-    return learners.LearnerState(params, zeros[0], settings, jax.random.key(0), zeros[1])
+    return learners.TRPOState(params, zeros[0], settings, jax.random.key(0), zeros[1], scale=None)
 
 
 def random_actions(random, space, shape):

@@ -41,7 +41,9 @@ def explore(recipe, *, steps, calls=1, limit=1000, **options):
         state = algo.init(key)
         policy = algo.policy(state)
         _, raw = jax.lax.scan(
-            lambda s, _: run_envs(algo.env, s, policy, steps, 1.0)[:2], state.collector, length=calls
+            lambda s, _: run_envs(algo.env, s, policy, state.settings, steps)[:2],
+            state.collector,
+            length=calls,
         )
         return raw.action.reshape(calls * steps, -1, 2), policy
 
@@ -159,7 +161,7 @@ def test_a_squashed_action_is_rescaled_in_training_and_evaluation():
     params = jax.tree.map(np.zeros_like, state.params)
     params["actor"]["params"]["head"]["gaussian"]["Dense_0"]["bias"][0] = np.arctanh(0.5)
     policy = algo.policy(state._replace(learner=state.learner._replace(params=params)))
-    raw = jax.jit(lambda state: run_envs(algo.env, state, policy, 1, 1.0)[1])(state.collector)
+    raw = jax.jit(lambda state: run_envs(algo.env, state, policy, algo.declared, 1)[1])(state.collector)
     assert_close((raw.reward[0, 0], policy(np.zeros(2))[0]), (1, 1))
 
 

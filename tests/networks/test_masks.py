@@ -117,7 +117,7 @@ def test_training_takes_no_forbidden_action_and_learns_from_the_masked_policy(re
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((state.params, metrics)))
     assert recipe is not jaxrl.trpo or metrics["improvement"] > 0
     if recipe is jaxrl.dqn:
-        assert state.collector.store.size == 96 and state.collector.store.rows.arrays.reward.max() <= 0.5
+        assert state.collector.buffer.size == 96 and state.collector.buffer.rows.arrays.reward.max() <= 0.5
     else:
         # An untrained policy is near uniform on the two allowed values of each choice.
         assert_close(metrics["entropy"], len(sizes) * np.log(2), atol=0.01)

@@ -13,7 +13,7 @@ from jaxrl import ConfigError, Policy, load_policy, ops
 from jaxrl.envs import Bounds, Box, Discrete
 from jaxrl.networks import CNN, MLP, Actor, ActorCritic, CategoricalHead, GaussianHead
 from jaxrl.networks.actor_critic import init_params
-from jaxrl.networks.policy_file import FORMAT_VERSION
+from jaxrl.storage.policies import FORMAT_VERSION
 from tests.toys import assert_close, random_params
 
 BOUNDS = Bounds(np.float32([2, -10]), np.float32([4, 10]))

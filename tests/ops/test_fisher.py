@@ -12,7 +12,7 @@ from jaxlib.xla_client import make_cpu_client
 from scipy import special
 
 from jaxrl import ops
-from jaxrl.ops import shards
+from jaxrl.execution import shards
 from tests.toys import assert_close
 
 

@@ -9,8 +9,8 @@ import pytest
 
 import jaxrl
 from jaxrl import ConfigError, collectors, learners, ops
-from jaxrl.algorithms.policy_gradient import A2C
 from jaxrl.envs import Bounds, Box
+from jaxrl.learners.a2c import A2C
 from jaxrl.testing import CHECKS, ConformanceError, Subject, check_algorithm
 from tests.conformance_cases.policy_gradient import CASES
 
@@ -56,7 +56,7 @@ def keeps_its_key(algo, state):
 
 def reports_each_environment(algo, state):
     state, metrics = algo.update(state)
-    return state, {**metrics, "lengths": state.collector.tally.length}
+    return state, {**metrics, "lengths": state.collector.totals.length}
 
 
 def reports_nan(algo, state):
@@ -96,7 +96,6 @@ def forgets_its_normaliser(algo, state):
             algo.policy(state).save(path)
 
     policy = dataclasses.replace(algo.policy(state), normalizer=ops.init_moments((4,)))
-    jax.tree_util.register_dataclass(Forgetful, list(vars(policy))[:3], list(vars(policy))[3:])
     return Forgetful(**vars(policy))
 
 

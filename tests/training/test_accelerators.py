@@ -15,8 +15,8 @@ from jaxrl.networks import MLP
 from jaxrl.training import memory
 from jaxrl.training.job import RunSettings, plan
 from jaxrl.training.layout import MEMBERS, Layout
-from jaxrl.training.population import blueprint_of
-from jaxrl.training.program import Evaluation
+from jaxrl.training.program import Evaluation, functions
+from jaxrl.training.tracing import trace
 from tests.toys import GPU, Clock, assert_close, random_params
 from tests.training.common import SMALL, Fuse, assert_identical, leaves, member, train
 
@@ -60,9 +60,9 @@ def test_a_fault_inside_a_block_leaves_the_state_of_the_update_before_with_its_r
 
 def products(algo):
     """The precision of each product in the program that `train` would compile."""
-    traced = blueprint_of(plan(algo, RunSettings(), None).cohorts[0])
+    traced = trace(plan(algo, RunSettings(), None).cohorts[0])
     layout = Layout(jax.sharding.Mesh(jax.devices()[:1], (MEMBERS,)), groups=1, size=1)
-    text = next(traced.trace(layout, Evaluation(1, 1))).lower().as_text()
+    text = next(functions(traced, layout, Evaluation(1, 1))).lower().as_text()
     return re.findall(r"dot_general.*precision = \[(\w+)", text)
 
 

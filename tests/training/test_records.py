@@ -8,7 +8,8 @@ import pytest
 from gymnax.environments import CartPole
 
 import jaxrl
-from jaxrl.training import checkpoints, config, run_folder
+from jaxrl.storage import checkpoints
+from jaxrl.training import config, run_folder
 from tests.training.common import SMALL, train
 
 

@@ -9,9 +9,10 @@ import pandas as pd
 import pytest
 
 import jaxrl
-from jaxrl import assembly
 from jaxrl.algorithms import ALGORITHMS
-from jaxrl.training import checkpoints, loop, run_folder
+from jaxrl.algorithms import recipe as recipe_module
+from jaxrl.storage import checkpoints
+from jaxrl.training import loop, run_folder
 from jaxrl.training.config import build
 from tests.training.common import SMALL, assert_identical, small_ppo, train
 
@@ -181,7 +182,7 @@ def test_a_sweep_is_rebuilt_even_if_the_default_of_its_setting_would_not_fit():
 def test_a_saved_run_ignores_later_changes_to_its_preset(tmp_path, monkeypatch):
     def use_preset(**table):
         table = {"Pendulum-v1": ON_POLICY | {"hidden_sizes": [4], "num_epochs": 1} | table}
-        monkeypatch.setattr(assembly, "presets", lambda name: table)
+        monkeypatch.setattr(recipe_module, "presets", lambda name: table)
 
     use_preset(**{"gsde=true": {"gsde_period": 3, "num_envs": 2}})
     run = train(jaxrl.ppo("Pendulum-v1"), 64, sweep={"gsde": [False, True]}, out=tmp_path)

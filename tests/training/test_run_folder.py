@@ -111,7 +111,9 @@ def test_runs_saved_by_releases_still_open(saved, tmp_path):
     assert run.returns.tolist() == expected["returns"] and len(run.curves) == expected["curve_rows"]
     assert run.state.env_steps.total().tolist() == run.env_steps.tolist()
     for policy in run.policy(), jaxrl.load_policy(saved / "policy.npz"):
-        actions = jax.vmap(policy)(np.float32(expected["observations"]))
+        actions = jax.vmap(lambda x, p=policy: p.step(x, p.initial_memory())[0])(
+            np.float32(expected["observations"])
+        )
         assert_close(actions, np.array(expected["actions"]), atol=1e-5)
     if expected["resume"]:
         assert (

@@ -11,13 +11,14 @@ from jaxrl.training import curves, loop, memory, program
 from jaxrl.training.job import RunSettings, plan
 from jaxrl.training.layout import available_devices
 from jaxrl.training.population import Population
+from jaxrl.training.tracing import trace
 from tests.toys import Clock, ClockParams, assert_close, types_of
 from tests.training.common import SMALL, Fuse, assert_identical, leaves, member, small_ppo, train
 
 
 @pytest.fixture
 def nothing_compiles(monkeypatch):
-    monkeypatch.setattr(program.Blueprint, "compile", lambda *_: pytest.fail("compiled"))
+    monkeypatch.setattr(program, "functions", lambda *_: pytest.fail("compiled"))
 
 
 def test_the_cartpole_preset_learns_a_policy_that_balances_gymnasium_too():
@@ -55,8 +56,8 @@ def test_each_member_is_a_bare_scan_from_its_seed_and_setting():
 
 
 def test_a_traced_sweep_compiles_once_and_a_static_one_once_per_value(monkeypatch):
-    compiled, real = [], program.Blueprint.compile
-    monkeypatch.setattr(program.Blueprint, "compile", lambda *args: compiled.append(args) or real(*args))
+    compiled, real = [], program.functions
+    monkeypatch.setattr(program, "functions", lambda *args: compiled.append(args) or real(*args))
     algo = jaxrl.a2c(Clock(), preset=False, num_envs=2)
     sweep = {"gamma": [0.5, 0.9], "hidden_sizes": [(4,), (6,)], "max_steps_in_episode": [2, 5]}
     run = train(algo, 64, sweep=sweep)
@@ -119,12 +120,12 @@ def test_a_member_that_turns_non_finite_keeps_its_last_good_state_and_the_others
 
 def test_a_population_that_lacks_working_memory_runs_in_groups(monkeypatch):
     whole = train(steps=96, seeds=6, devices=1)
-    traced = program.blueprint(small_ppo(), (("decay_steps", np.dtype("float32")),))
+    traced = trace(plan(small_ppo(), RunSettings(), None).cohorts[0])
     room = 6 * memory.tree_bytes(traced.carry) + 30 * traced.largest_array
-    layouts, real = [], program.Blueprint.compile
+    layouts, real = [], program.functions
     monkeypatch.setattr(memory, "capacity", lambda devices: room)
     monkeypatch.setattr(memory, "check_fits", lambda *_: None)
-    monkeypatch.setattr(program.Blueprint, "compile", lambda *args: layouts.append(args[1]) or real(*args))
+    monkeypatch.setattr(program, "functions", lambda *args: layouts.append(args[1]) or real(*args))
     grouped = train(steps=96, seeds=6, devices=1)
     assert (layouts[0].groups, layouts[0].size) == (3, 2)
     assert_close(grouped.state.params, whole.state.params, atol=1e-5)

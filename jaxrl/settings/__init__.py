@@ -1,0 +1,6 @@
+"""Declared, checked settings. Floats are traced, so they can be swept by `vmap`; the rest are static."""
+
+from jaxrl.settings.base import Settings, refuse_unused, setting
+from jaxrl.settings.rules import WORDS, Need, Rule, only_if
+
+__all__ = ["WORDS", "Need", "Rule", "Settings", "only_if", "refuse_unused", "setting"]

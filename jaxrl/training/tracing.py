@@ -1,0 +1,138 @@
+"""An algorithm, traced once: what one member does to start, to advance and to be evaluated."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.extend.core import jaxpr_as_fun
+
+from jaxrl import hardware, ops
+from jaxrl.algorithms.algorithm import Algorithm, State
+from jaxrl.batches import Metrics
+from jaxrl.collectors.episodes import episode_returns
+from jaxrl.envs.parameters import replace_params
+from jaxrl.errors import ConfigError
+from jaxrl.execution import shards
+from jaxrl.jaxprs import is_key
+from jaxrl.training import blocks, curves, memory
+from jaxrl.training.blocks import Carry, Failure
+from jaxrl.training.job import Cohort, as_arguments
+from jaxrl.training.layout import each
+
+_EVALUATION_STREAM = 2**31 - 1
+
+
+class Evaluation(NamedTuple):
+    episodes: int
+    max_steps: int
+
+
+class TracedAlgorithm:
+    """Its shapes are known, but nothing is compiled or allocated."""
+
+    def __init__(self, algo: Algorithm, traced: tuple[tuple[str, np.dtype], ...]):
+        self.algo = algo
+        scalars = {name: jax.ShapeDtypeStruct((), dtype) for name, dtype in traced}
+        self.inputs = jax.ShapeDtypeStruct((), jnp.uint32), scalars
+        self._init, _, self.state = _trace_once(self._init_member, *self.inputs)
+        self._update, self._jaxpr, (_, metrics) = _trace_once(algo.update, self.state)
+        for name, metric in metrics.items():
+            if metric.shape or not name[:1].isalnum() or name in ("member", "seed", "env_steps"):
+                raise ConfigError(f"The metric {name!r} must be a scalar with a plain name of its own.")
+        # Causes come before their effects, so that a failure names the first.
+        self.metric_names = sorted(metrics, key=lambda name: (name != "reward", name))
+        self.quantities = blocks.quantities(self.metric_names)
+        self.largest_array = memory.largest_array(self._jaxpr.jaxpr, memory.stored_shapes(self.state))
+        self.parameters = sum(leaf.size for leaf in jax.tree.leaves(self.state.params))
+        self.carry = jax.eval_shape(self.start, *self.inputs)
+
+    def with_keys(self, state: State) -> State:
+        """A state from a carry, with its keys typed again."""
+
+        def wrap(leaf: Any, like: Any) -> Any:
+            return jax.random.wrap_key_data(leaf, dtype=like.dtype) if is_key(like) else leaf
+
+        return jax.tree.map(wrap, state, self.state)
+
+    def block_length(self, members: int) -> int:
+        """Updates in a block, for a group of this many members."""
+        return blocks.block_length(self._jaxpr.jaxpr, self.state, self.algo.steps_per_update, members)
+
+    def _init_member(self, seed: Array, traced: dict[str, Array]) -> State:
+        arguments = as_arguments(traced)
+        # As whole parameters: `plan` has checked their names.
+        if "env_params" in arguments:
+            arguments["env_params"] = replace_params(self.algo.env.params, arguments["env_params"])
+        return self.algo.init(jax.random.key(seed), **arguments)
+
+    def start(self, seed: Array, traced: dict[str, Array]) -> Carry:
+        healthy = Failure(jnp.int32(-1), ops.Counter.of(0))
+        return Carry(
+            _without_keys(self._init(seed, traced)), curves.init_curves(len(self.metric_names)), healthy
+        )
+
+    def advance(self, group: Carry, limit: ops.Counter, width: Array) -> Carry:
+        def update(state: State) -> tuple[State, Metrics]:
+            state, metrics = self._update(self.with_keys(state))
+            return _without_keys(state), metrics
+
+        members = len(group.failure.quantity)
+        advance = functools.partial(
+            blocks.advance,
+            update,
+            limit=limit,
+            width=width,
+            metric_names=self.metric_names,
+            steps_per_update=self.algo.steps_per_update,
+            length=self.block_length(members),
+            members=members,
+            pack_weights=self.algo.backend.report.get("optimizer") == "fused",
+        )
+        return each(advance)(group)
+
+    def evaluate(self, state: State, seed: Array, *, evaluation: Evaluation) -> tuple[Array, Array]:
+        key = jax.random.fold_in(jax.random.key(seed), _EVALUATION_STREAM)
+        policy, env_params = self.algo.policy(self.with_keys(state)), state.collector.env_params
+        returns, is_cut = episode_returns(
+            self.algo.env,
+            policy,
+            key,
+            env_params,
+            episodes=evaluation.episodes,
+            max_steps=evaluation.max_steps,
+            greedy=True,
+            backend=self.algo.backend.name,
+        )
+        return returns.mean(), is_cut.sum()
+
+
+def trace(cohort: Cohort) -> TracedAlgorithm:
+    """Traced anew only if JAX's configuration has changed, as by `jax.default_matmul_precision`."""
+    dtypes = tuple((name, values.dtype) for name, values in cohort.inputs[1].items())
+    return _cached(cohort.algo, dtypes, hardware.trace_settings())
+
+
+@functools.lru_cache(maxsize=16)
+def _cached(algo: Algorithm, dtypes: tuple[tuple[str, np.dtype], ...], settings: str) -> TracedAlgorithm:
+    return TracedAlgorithm(algo, dtypes)
+
+
+def _trace_once(function: Callable[..., Any], *shapes: Any) -> tuple[Callable[..., Any], Any, Any]:
+    """A function that replays one trace of `function`, that trace, and the shapes of its result."""
+    jaxpr, result = jax.make_jaxpr(function, return_shape=True)(*shapes)
+
+    def replay(*args: Any) -> Any:
+        if shards.count() > 1:
+            # Devices that share a run each take a part, which that trace did not.
+            return function(*args)
+        return jax.tree.unflatten(jax.tree.structure(result), jaxpr_as_fun(jaxpr)(*jax.tree.leaves(args)))
+
+    return replay, jaxpr, result
+
+
+def _without_keys(state: State) -> State:
+    return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if is_key(leaf) else leaf, state)
