@@ -1,13 +1,15 @@
 """Kill a run 20 times with SIGKILL, resume it each time, and compare it with an unbroken run.
 
-    python -m benchmarks.kills [STEPS]
+    python -m benchmarks.kills [STEPS [SEEDS]]
 
 Every other kill waits for a checkpoint that is half written. What a kill loses is the time from the
 last complete checkpoint's snapshot, so at most the interval plus the time that one save takes.
+Every fifth also flips a bit of the newest checkpoint. With several SEEDS, they evolve.
 STEPS must last for about a minute of training.
 """
 
 import random
+import resource
 import subprocess
 import sys
 import tempfile
@@ -34,11 +36,20 @@ def wait_until(process: subprocess.Popen[bytes], condition: Callable[[], bool]) 
         time.sleep(0.001)
 
 
-def main(steps: int = 20_000_000) -> None:
-    flags = "--steps", steps, "--checkpoint-seconds", INTERVAL, "--quiet", "--out"
+def flip_a_bit(checkpoint: Path) -> None:
+    largest = max((path for path in checkpoint.rglob("*") if path.is_file()), key=lambda x: x.stat().st_size)
+    data = bytearray(largest.read_bytes())
+    data[len(data) // 2] ^= 1
+    largest.write_bytes(data)
+
+
+def main(steps: int = 20_000_000, seeds: int = 1) -> None:
     chance = random.Random(0)
     with tempfile.TemporaryDirectory() as scratch:
         broken, whole = Path(scratch, "broken"), Path(scratch, "whole")
+        evolve = f"[evolve]\nevery = {steps // 20}\nranges.learning_rate = [1e-5, 1e-2]" * (seeds > 1)
+        (config := Path(scratch, "job.toml")).write_text(f"steps = {steps}\nseeds = {seeds}\n{evolve}")
+        flags = "--config", config, "--checkpoint-seconds", INTERVAL, "--quiet", "--out"
         saves, resume = (
             broken / "checkpoints",
             [sys.executable, "-m", "jaxrl", "resume", str(broken), "--quiet"],
@@ -60,12 +71,17 @@ def main(steps: int = 20_000_000) -> None:
             during_saves += any(saves.glob("*.*"))
             if kill:
                 ages.append(killed_at - (saves / str(newest(saves))).stat().st_mtime)
+            if kill % 5 == 4:
+                flip_a_bit(saves / str(newest(saves)))
         subprocess.run(resume, check=True)
         subprocess.run(command(*flags, whole), check=True)
         one, other = (checkpoints.load_latest(folder / "checkpoints") for folder in (broken, whole))
-    same = one.keys() == other.keys() and all(np.array_equal(one[name], other[name]) for name in one)
+    same = one.keys() == other.keys() and all(
+        np.array_equal(one[name], other[name], equal_nan=True) for name in one
+    )
     print(
-        f"{KILLS} kills, one before the first checkpoint and {during_saves} during a save. "
+        f"{KILLS} kills, one before the first checkpoint, {during_saves} during a save and {KILLS // 5} with a "
+        f"flipped bit. Peak {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**10:,.0f} MiB. "
         f"The newest checkpoint was at most {max(ages):.2f} s old, with an interval of {INTERVAL} s. "
         f"Identical to the unbroken run: {same}."
     )

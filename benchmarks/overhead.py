@@ -20,7 +20,7 @@ import jax
 import jaxrl
 from jaxrl.benchmarking.workloads import WORKLOADS
 from jaxrl.commands.flags import spell
-from jaxrl.training.program import compiler_options
+from jaxrl.training.compiler import compiler_options
 
 WORK = WORKLOADS["ppo-single"]
 

@@ -18,8 +18,9 @@ if TYPE_CHECKING:
     from jaxrl.reports.plots import plot
     from jaxrl.reports.video import render
     from jaxrl.settings import Settings, only_if, setting
+    from jaxrl.training.compiler import compiler_options
     from jaxrl.training.evaluation import evaluate
-    from jaxrl.training.program import compiler_options
+    from jaxrl.training.evolution import Evolve
     from jaxrl.training.run import Run
     from jaxrl.training.run_folder import load
     from jaxrl.training.train import resume, train
@@ -40,7 +41,8 @@ _HOMES = {
     "reports.video": ("render",),
     "settings": ("Settings", "only_if", "setting"),
     "training.evaluation": ("evaluate",),
-    "training.program": ("compiler_options",),
+    "training.compiler": ("compiler_options",),
+    "training.evolution": ("Evolve",),
     "training.run": ("Run",),
     "training.run_folder": ("load",),
     "training.train": ("resume", "train"),

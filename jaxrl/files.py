@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
@@ -11,6 +12,17 @@ from typing import Any, BinaryIO
 from jaxrl.errors import ConfigError
 
 PathLike = str | os.PathLike[str]
+
+
+def local_path(path: PathLike) -> Path:
+    """`path` in full. A URL is refused, as it would be taken for a folder on this machine."""
+    # `Path` has already joined the two slashes of a URL.
+    if re.match(r"[a-zA-Z][\w+.-]+:/", os.fspath(path)):
+        raise ConfigError(
+            f"{path} is a URL, and jaxrl takes only local paths. Mount the bucket, as with gcsfuse for "
+            "gs:// or s3fs for s3://, and give the mounted folder."
+        )
+    return Path(path).expanduser().absolute()
 
 
 @contextlib.contextmanager
@@ -32,7 +44,7 @@ def replacing_all(contents: Mapping[Path, bytes]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _stand_in(path: PathLike) -> Iterator[Path]:
-    target = Path(path)
+    target = local_path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
@@ -52,7 +64,7 @@ def _synced(path: Path) -> Iterator[BinaryIO]:
 
 def check_writable(path: PathLike) -> None:
     """For a file that is written only after long work."""
-    target = Path(path)
+    target = local_path(path)
     if target.is_dir():
         raise ConfigError(f"{path} is a folder.")
     target.parent.mkdir(parents=True, exist_ok=True)

@@ -7,9 +7,11 @@ from hypothesis import HealthCheck, settings
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # Tests run tiny programs once, so compiling is nearly all of their time.
 jax.config.update("jax_disable_most_optimizations", True)
-if jax.__version_info__ < (0, 11):
-    # The older code generator takes a third less time over them.
-    os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+# XLA's older code generator takes half as long over them.
+os.environ["XLA_FLAGS"] = (
+    "--xla_cpu_opt_preset=FAST_COMPILE --xla_cpu_parallel_codegen_split_count=1 --xla_backend_extra_options="
+    "xla_cpu_disable_new_fusion_emitters,xla_cpu_disable_loop_unrolling,xla_cpu_disable_slp_vectorizer"
+)
 
 # Without a GPU, the kernels run in Triton's interpreter. Triton reads this when it is imported.
 if jax.default_backend() == "cpu":

@@ -16,7 +16,7 @@ from tests.toys import Clock, assert_close
 from tests.training.common import assert_identical, train
 
 FOLDER = Path(__file__).parents[1] / "examples"
-MOST_LINES = {"kl_ppo": 30, "rnd": 40, "droq": 20, "tqc": 50, "expected_sarsa": 60}
+MOST_LINES = {"kl_ppo": 30, "rnd": 40, "droq": 20, "tqc": 50, "expected_sarsa": 60, "optuna_search": 40}
 ROLLOUTS = {"num_envs": 8, "num_steps": 8, "learning_rate": 3e-3}
 REPLAY = {"num_envs": 8, "batch_size": 16, "learning_starts": 16, "learning_rate": 3e-3, "tau": 0.05}
 REPLAY |= {"hidden_sizes": (32,), "entropy_coefficient": 0.05, "buffer_size": 4000}

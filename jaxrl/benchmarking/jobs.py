@@ -14,8 +14,9 @@ from jaxrl.algorithms.algorithm import Algorithm
 from jaxrl.benchmarking import records, timing
 from jaxrl.errors import ConfigError
 from jaxrl.settings import Rule
-from jaxrl.training.job import RunSettings, as_arguments, plan
+from jaxrl.training.job import RunSettings, plan
 from jaxrl.training.reporting import tqdm
+from jaxrl.training.sweeps import as_arguments
 
 
 def benchmark(
@@ -41,7 +42,7 @@ def benchmark(
     seconds = Rule("seconds", float, limits={"above": 0, "at_most": 3600}).parse(seconds)
     counts, sweep = _seed_counts(seeds, sweep)
     job = plan(algo, RunSettings().replace(steps=timing.ENDLESS), sweep)
-    axes = [*job.sweep, *["seeds"] * (len(counts) > 1)]
+    axes = [*job.varied, *["seeds"] * (len(counts) > 1)]
     records.check_paths(out, plot)
     if plot is not None and not axes:
         raise ConfigError("A plot needs a sweep, or several numbers of seeds.")

@@ -17,8 +17,8 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     add_env(parser)
     session.add_flags(parser)
     flags = parser.parse_args(arguments)
-    session.use_compilation_cache()
     session.join_hosts(flags)
+    session.use_compilation_cache()
     algo = None if flags.env is None else _rebuild(flags.folder, flags.env, flags.backend)
     session.run_and_report(
         lambda: jaxrl.resume(

@@ -31,6 +31,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def use_compilation_cache() -> None:
     """Keep compiled programs between commands, unless the user has chosen a folder."""
+    if jax.distributed.is_initialized():
+        # Only process 0 would write it. Skipping a compilation that the others begin can leave them waiting.
+        return
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("jaxrl") / "jax"))
         jax.config.update("jax_compilation_cache_max_size", 2**30)
@@ -44,9 +47,7 @@ def join_hosts(flags: argparse.Namespace) -> None:
         raise ConfigError("--coordinator, --num-processes and --process-id go together.")
     try:
         if flags.coordinator:
-            jax.distributed.initialize(
-                *by_hand, coordinator_bind_address=flags.coordinator, cluster_detection_method="deactivate"
-            )
+            jax.distributed.initialize(*by_hand, cluster_detection_method="deactivate")
         elif flags.distributed:
             jax.distributed.initialize()
     except ValueError as error:

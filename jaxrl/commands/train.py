@@ -28,18 +28,21 @@ _TABLE_FLAGS = {
 
 
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
-    session.use_compilation_cache()
-    algo, train_arguments, chosen = read_job(parser, arguments)
+    algo, train_arguments, chosen = read_job(parser, arguments, cached=True)
+    from jaxrl.training import hosts
+
     stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
     label = re.sub(r"[^\w.-]", "-", algo.env.name)
-    folder = Path(str(chosen.out or f"runs/{algo.name}-{label}-{stamp}"))
+    folder = Path(str(chosen.out or hosts.first(f"runs/{algo.name}-{label}-{stamp}")))
     if not chosen.quiet and jax.process_index() == 0:
         _show_settings(algo, _swept(train_arguments.get("sweep")))
     options = {"out": folder, "progress": not chosen.quiet, "devices": chosen.devices}
     session.run_and_report(lambda: jaxrl.train(algo, **train_arguments, **options), folder)
 
 
-def read_job(parser: argparse.ArgumentParser, arguments: list[str]) -> tuple[Any, dict[str, Any], Any]:
+def read_job(
+    parser: argparse.ArgumentParser, arguments: list[str], *, cached: bool = False
+) -> tuple[Any, dict[str, Any], Any]:
     """The algorithm, the settings of the run, and `out`, `devices` and `quiet`."""
     # Importing gymnax makes arrays, so the hosts must meet first.
     early = argparse.ArgumentParser(parser.prog, add_help=False, allow_abbrev=False)
@@ -47,6 +50,8 @@ def read_job(parser: argparse.ArgumentParser, arguments: list[str]) -> tuple[Any
     session.add_flags(early)
     chosen = early.parse_known_args(arguments)[0]
     session.join_hosts(chosen)
+    if cached:
+        session.use_compilation_cache()
     from jaxrl.training import config
 
     values = config.read_config(chosen.config) if chosen.config else {}
@@ -64,6 +69,8 @@ def read_job(parser: argparse.ArgumentParser, arguments: list[str]) -> tuple[Any
         pairs = [parse(text) for text in typed.pop(table, [])]
         if len(dict(pairs)) < len(pairs):
             raise ConfigError(f"--{table.replace('_', '-')} was given the same name twice.")
+        if pairs and isinstance(values.get(table), list):
+            raise ConfigError(f"--{table.replace('_', '-')} cannot add to the file's list of configurations.")
         if pairs and isinstance(values.get(table, {}), dict):
             typed[table] = values.get(table, {}) | dict(pairs)
     for key in typed.keys() & _swept(typed.get("sweep", values.get("sweep"))):
@@ -116,7 +123,8 @@ def _parse(parser: argparse.ArgumentParser, arguments: list[str], recipe: Any) -
 
 
 def _swept(sweep: Any) -> set[str]:
-    return set(sweep) if isinstance(sweep, dict) else set()
+    tables = sweep if isinstance(sweep, list) else [sweep]
+    return {name for table in tables if isinstance(table, dict) for name in table}
 
 
 def _show_settings(algo: Any, swept: set[str]) -> None:

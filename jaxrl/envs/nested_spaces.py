@@ -119,7 +119,7 @@ def leaf_spaces(space: Any) -> list[Any]:
     return [leaf for entry in space.spaces for leaf in leaf_spaces(entry)]
 
 
-@functools.cache
+@functools.lru_cache(maxsize=64)
 def encoded_example(space: Any) -> Any:
     """Shape and dtype of one encoded observation."""
     return jax.eval_shape(space.encode, space.example())

@@ -51,6 +51,7 @@ class DQN(DQNSettings, shared.ReplaySettings):
     buffer_size: int = 100_000
     learning_starts: int = 1000
     n_step: int = 1
+    compact_replay: bool | None = None
     normalize_observations: bool = False
     observation_clip: float | None = None
     normalize_rewards: bool = False

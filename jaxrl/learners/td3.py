@@ -63,6 +63,7 @@ class TD3(TD3Settings, shared.ReplaySettings):
     buffer_size: int = 100_000
     learning_starts: int = 1000
     n_step: int = 1
+    compact_replay: bool | None = None
     normalize_observations: bool = False
     observation_clip: float | None = None
     normalize_rewards: bool = False

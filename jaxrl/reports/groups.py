@@ -47,7 +47,8 @@ class Group(NamedTuple):
 
 
 def swept(run: Results) -> list[str]:
-    return list(run.summary["config"].get("sweep", {}))
+    sweep = run.summary["config"].get("sweep", {})
+    return list(sweep[0] if isinstance(sweep, list) else sweep)
 
 
 def plain(value: Any) -> Any:

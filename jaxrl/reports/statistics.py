@@ -35,7 +35,7 @@ def estimate(values: ArrayLike) -> Estimate:
         sample = ordered[:count, chosen]
         iqm[chosen] = sample[count // 4 : count - count // 4].mean(0)
         if count > 1:
-            low[chosen], high[chosen] = np.quantile(_resample_weights(count) @ sample, _TAILS, axis=0)
+            low[chosen], high[chosen] = np.quantile(_resample_weights(int(count)) @ sample, _TAILS, axis=0)
     return Estimate(*(part.reshape(array.shape[1:]) for part in (iqm, low, high, counts)))
 
 

@@ -17,7 +17,7 @@ _FORMULA = re.compile(r"[=+\-@\t\r\n']")
 
 
 def members(run: groups.Results) -> pd.DataFrame:
-    swept = groups.swept(run)
+    swept = [*groups.swept(run), *run.summary["config"].get("evolve", {}).get("ranges", ())]
     rows = [
         {"seed": member["seed"]}
         | {name: groups.plain(member["settings"][name]) for name in swept}
@@ -32,12 +32,32 @@ def evaluations(run: groups.Results) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["member", "env_steps", "return"]).astype({"return": float})
 
 
-def curves(columns: dict[str, np.ndarray], seeds: list[int]) -> pd.DataFrame:
-    """`[members, points]` columns as rows, without the empty bins."""
+def curves(columns: dict[str, np.ndarray], seeds: list[int], indices: Any = None) -> pd.DataFrame:
+    """`[members, points]` columns as rows, without the empty bins. `indices` numbers the members."""
     used = columns["env_steps"] > 0
     member = np.nonzero(used)[0]
-    first = {"member": member, "seed": np.array(seeds, np.int64)[member]}
+    first = {
+        "member": member if indices is None else np.array(indices)[member],
+        "seed": np.array(seeds, np.int64)[member],
+    }
     return pd.DataFrame(first | {name: values[used] for name, values in columns.items()})
+
+
+def joined_curves(parts: list[pd.DataFrame], earlier: pd.DataFrame | None) -> pd.DataFrame:
+    """In member order, with the `earlier` rows of the members that have none in `parts`."""
+    table = pd.concat(parts)
+    if earlier is not None:
+        table = pd.concat([table, earlier[~earlier["member"].isin(table["member"])]])
+    return table.sort_values("member", kind="stable", ignore_index=True)
+
+
+def ancestry(run: groups.Results) -> pd.DataFrame:
+    rows = [
+        {"member": i} | row for i, x in enumerate(run.summary["members"]) for row in x.get("ancestry", ())
+    ]
+    return pd.DataFrame(rows, columns=None if rows else ["member", "env_steps", "parent", "score"]).astype(
+        {"score": float}
+    )
 
 
 def scores(run: groups.Results, by: groups.By = None) -> pd.DataFrame:

@@ -60,7 +60,7 @@ class Settings:
         jax.tree_util.register_dataclass(cls, data_fields=traced, meta_fields=static)
 
     @classmethod
-    @functools.cache
+    @functools.lru_cache(maxsize=64)
     def rules(cls) -> dict[str, Rule]:
         kinds = {name: kind for name, kind in typing.get_type_hints(cls).items() if name != "backend"}
         declared: dict[str, dict[str, Any]] = {name: {} for name in cls.__dataclass_fields__}

@@ -164,6 +164,7 @@ class ReplaySettings(RolloutSettings):
     buffer_size: int = setting(100_000, "Transitions kept.", at_least=1, at_most=2**30)
     learning_starts: int = setting(1000, "Uniformly random steps that `init` takes.", at_least=0)
     n_step: int = setting(1, "Rewards summed before a target bootstraps.", at_least=1)
+    compact_replay: bool | None = setting(None, "Store each observation once; by default, if over 64 bytes.")
 
     def check_buffer(self) -> None:
         needs = {

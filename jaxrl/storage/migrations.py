@@ -14,6 +14,7 @@ _BEFORE_0_3 = {
     "soft_bounds": False,
     "scale_steps": None,
     "channel_axis": "last",
+    "compact_replay": False,
 }
 # Each earlier name in a checkpoint, with the names that it may have today.
 _RENAMED = {

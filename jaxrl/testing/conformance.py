@@ -164,7 +164,7 @@ def finite_metrics(subject: Subject) -> None:
     for updates in (1, 3):
         for name, metric in subject.run(updates)[1].items():
             _require(np.shape(metric) == (), f"The metric {name!r} has shape {np.shape(metric)}.")
-            _require(np.isfinite(metric), f"The metric {name!r} is {metric} in update {updates}.")
+            _require(np.isfinite(np.asarray(metric)), f"The metric {name!r} is {metric} in update {updates}.")
 
 
 @_check(lambda subject: "num_envs" in subject.algo.settings)
@@ -240,7 +240,7 @@ def best_action(subject: Subject) -> None:
     policy = subject.algo.policy(subject.trained("bandit"))
     for index, room in enumerate(PROBES["bandit"]):
         action = np.asarray(policy(observation_of(index), None))
-        best, tolerance = np.array(index), np.zeros(2)
+        best, tolerance = np.array(index), np.zeros_like(LOW)
         if subject.actions == "continuous":
             best, tolerance = np.array(room.aim), _ACTION_TOLERANCE * (HIGH - LOW)
         _require(

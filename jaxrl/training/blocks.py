@@ -17,7 +17,8 @@ from jax.flatten_util import ravel_pytree
 from jaxrl import hardware, ops
 from jaxrl.algorithms.algorithm import State
 from jaxrl.batches import Metrics
-from jaxrl.collectors.replay import InPlace, capacity_of, restore_rows, save_rows
+from jaxrl.collectors.buffer import InPlace, restore_rows, save_rows, undo_limit
+from jaxrl.collectors.replay import ReplayState
 from jaxrl.execution import draws
 from jaxrl.execution.across import any_at_all
 from jaxrl.execution.packing import Packed, Packing
@@ -63,7 +64,9 @@ def quantities(metric_names: Sequence[str]) -> list[str]:
 
 def block_length(update: Jaxpr, state: State, steps_per_update: int, members: int) -> int:
     """Updates in a block. Those left over in a chunk's last block run for nothing, so it must be short."""
-    most = min(MOST_UPDATES, capacity_of(state.collector) // steps_per_update)
+    most = MOST_UPDATES
+    if isinstance(state.collector, ReplayState):
+        most = min(most, undo_limit(state.collector.buffer) // steps_per_update)
     if not hardware.is_cpu():
         stored = memory.stored_shapes(state)
         most = min(most, _BLOCK_WORK // _work(update, members, stored))
@@ -139,8 +142,9 @@ def advance(
 
     def try_block(progress: tuple[Carry, Array]) -> tuple[Carry, Array]:
         start, allowed = progress
-        collector, at_risk = save_rows(start.state.collector, length * steps_per_update)
-        start = start._replace(state=start.state._replace(collector=collector))
+        if isinstance(then := start.state.collector, ReplayState):
+            buffer, at_risk = save_rows(then.buffer, length * steps_per_update)
+            start = start._replace(state=start.state._replace(collector=then.replace(buffer=buffer)))
         block = run_block(start, allowed)
         finite_metrics = jnp.isfinite(curves.metrics_of(block.entries)).all(0)
         # Weights that are not finite stay so, and need no check within the block.
@@ -149,8 +153,13 @@ def advance(
         spoiled = ~finite.all() & (block.updates > 0)
         failure = Failure(jnp.argmin(finite).astype(jnp.int32), block.state.env_steps)
         state = _choose(~spoiled, block.state, start.state, _branch)
+        if isinstance(then, ReplayState):
+            buffer = restore_rows(
+                state.collector.buffer, at_risk, then.buffer, state.env_steps.low - then.steps.low
+            )
+            state = state._replace(collector=state.collector.replace(buffer=buffer))
         end = Carry(
-            state._replace(collector=restore_rows(state.collector, at_risk, start.state.env_steps)),
+            state,
             curves.record(start.curves, block.entries, block.updates * ~spoiled, metric_names, width),
             _select(spoiled & (block.updates == 1), failure, start.failure),
         )

@@ -19,9 +19,10 @@ from jaxrl.envs.make import make_env
 from jaxrl.envs.names import names_code, proper_name
 from jaxrl.envs.parameters import differences, param_names
 from jaxrl.errors import ConfigError, find_name, unknown_name
-from jaxrl.training.job import Job, RunSettings, as_arguments
+from jaxrl.training.job import Job, RunSettings
+from jaxrl.training.sweeps import as_arguments
 
-TABLES = ("sweep", "env_params", "env_kwargs")
+TABLES = ("sweep", "evolve", "env_params", "env_kwargs")
 _KEYS = ("algorithm", "env", "preset", "backend", "custom", *TABLES, *RunSettings.rules())
 
 
@@ -31,7 +32,7 @@ def describe(job: Job) -> dict[str, Any]:
     shared = {
         name: value
         for name, value in first.items()
-        if name not in job.sweep and all(name in other and other[name] == value for other in others)
+        if name not in job.varied and all(name in other and other[name] == value for other in others)
     }
     config = {
         "algorithm": algo.name,
@@ -39,7 +40,13 @@ def describe(job: Job) -> dict[str, Any]:
         "preset": algo.preset,
         "backend": algo.backend.name,
     }
-    config |= {**vars(job.run), "steps": job.steps, **shared, "sweep": job.sweep}
+    config |= {
+        **vars(job.run),
+        "steps": job.steps,
+        **shared,
+        "sweep": job.sweep,
+        "evolve": job.evolve and vars(job.evolve),
+    }
     custom = list(algo.parts)
     if ALGORITHMS.get(algo.name) is not algo.recipe:
         custom.append("algorithm")
@@ -123,12 +130,16 @@ def build(
     for name, value in config.items():
         if name in PARTS or name not in known:
             raise unknown_name("setting", name, known)
-        if name in TABLES and not isinstance(value, Mapping):
+        if name in TABLES and not isinstance(value, Mapping | list if name == "sweep" else Mapping):
             raise ConfigError(f"{name} must be a table, [{name}], but got {value!r}.")
     options = {name: value for name, value in config.items() if name not in ("algorithm", "custom")}
-    arguments = {name: options.pop(name) for name in ("sweep", *RunSettings.rules()) if name in options}
+    arguments = {
+        name: options.pop(name) for name in ("sweep", "evolve", *RunSettings.rules()) if name in options
+    }
     # The preset's value of a swept setting may not fit the others, so build on the sweep's first.
-    for name, values in config.get("sweep", {}).items():
+    rows = sweep if isinstance(sweep := config.get("sweep", {}), list) else [sweep]
+    for name, value in rows[0].items() if rows and isinstance(rows[0], Mapping) else ():
+        values = [value] if rows is sweep else value
         if name in recipe.settings_class.rules() and isinstance(values, list) and values:
             options[name] = values[0]
     if saved:
@@ -142,8 +153,9 @@ def read_config(path: files.PathLike) -> dict[str, Any]:
     with files.reading(path, "TOML config file"):
         config = tomllib.loads(Path(path).read_text("utf-8-sig"))
     # An unquoted `env_params.gravity = [...]` is a table to TOML.
-    if isinstance(sweep := config.get("sweep"), dict) and isinstance(sweep.get("env_params"), dict):
-        sweep |= {f"env_params.{name}": values for name, values in sweep.pop("env_params").items()}
+    for table in sweep if isinstance(sweep := config.get("sweep"), list) else [sweep]:
+        if isinstance(table, dict) and isinstance(table.get("env_params"), dict):
+            table |= {f"env_params.{name}": values for name, values in table.pop("env_params").items()}
     return config
 
 

@@ -66,6 +66,11 @@ def merge_pairs(curves: Curves) -> Curves:
     return merged
 
 
+def totals(curves: Curves, names: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
+    """Host curves summed over all their bins, `[members, wanted]`."""
+    return curves.sums[..., [1 + names.index(name) for name in wanted]].sum(1, np.float64)
+
+
 def read_curves(curves: Curves, names: Sequence[str]) -> dict[str, np.ndarray]:
     """`env_steps` and each metric's means, `[members, points]`. An empty bin has 0 steps and NaNs."""
     sums = dict(zip(names, np.moveaxis(curves.sums[..., 1:], -1, 0), strict=True))

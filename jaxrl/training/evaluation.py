@@ -3,12 +3,13 @@
 import dataclasses
 import functools
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxrl import hardware
 from jaxrl.collectors.episodes import episode_returns
 from jaxrl.envs.adapter import Env
 from jaxrl.envs.legacy import LIMIT_NAMES, time_limit
@@ -16,12 +17,11 @@ from jaxrl.envs.make import make_env
 from jaxrl.envs.names import names_code
 from jaxrl.execution import choose_backend
 from jaxrl.networks.policy import Policy, check_is_policy, fit_to
+from jaxrl.training.compiler import compile_once
 from jaxrl.training.job import RunSettings
 
 # Ends the episodes of an environment that has no time limit of its own.
 _MAX_EPISODE_STEPS = 100_000
-
-_play = jax.jit(episode_returns, static_argnames=("env", "episodes", "max_steps", "greedy", "backend"))
 
 
 def evaluate(
@@ -47,13 +47,16 @@ def evaluate(
     episodes = dataclasses.replace(rules["eval_episodes"], name="episodes").parse(episodes)
     max_steps = dataclasses.replace(rules["eval_max_steps"], name="max_steps").parse(max_steps)
     key = jax.random.key(rules["seed"].parse(seed))
-    if isinstance(env, str) and not names_code(env) and env_params is None and env_kwargs in (None, {}):
+    if isinstance(env, str) and not names_code(env) and env_kwargs in (None, {}):
         env = _plain_env(env)
     env = make_env(env, env_params, env_kwargs)
     policy = fit_to(policy, env)
     max_steps = max_steps or longest_episode(env)
+    inputs, structure = jax.tree.flatten((jax.device_get(policy), key, env.traced_params()))
     options = {"episodes": episodes, "max_steps": max_steps, "greedy": greedy, "backend": backend}
-    returns, is_cut = _play(env, policy, key, env.traced_params(), **options)
+    returns, is_cut = _player(
+        env, structure, tuple(map(jax.typeof, inputs)), hardware.trace_settings(), **options
+    )(*inputs)
     if cut := int(is_cut.sum()):
         warn_of_cuts(cut, episodes, max_steps, "max_steps")
     return np.array(returns)
@@ -73,7 +76,15 @@ def warn_of_cuts(cut: int, episodes: int, max_steps: int, argument: str) -> None
     )
 
 
-@functools.cache
-def _plain_env(name: str) -> Any:
-    """The same object for the same name, so that a second evaluation compiles nothing."""
+@functools.lru_cache(maxsize=8)
+def _player(env: Env, structure: Any, types: tuple, trace_settings: str, **options: Any) -> Callable:
+    def play(*inputs: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return episode_returns(env, *jax.tree.unflatten(structure, inputs), **options)
+
+    return compile_once(jax.jit(play).trace(*types), {}).result()
+
+
+@functools.lru_cache(maxsize=8)
+def _plain_env(name: str) -> Env:
+    """The same object for the same name, so that a second evaluation traces nothing."""
     return make_env(name)

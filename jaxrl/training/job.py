@@ -2,22 +2,19 @@
 
 import collections
 import dataclasses
-import itertools
-import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxrl.algorithms.algorithm import Algorithm
-from jaxrl.envs.parameters import param_names, replace_params
-from jaxrl.envs.spaces import as_space
-from jaxrl.errors import ConfigError, unknown_name
+from jaxrl.envs.parameters import fields_read_by, param_names
+from jaxrl.errors import ConfigError
 from jaxrl.settings import Settings, refuse_unused, setting
-
-ENV_PREFIX = "env_params."
-MAX_MEMBERS = 100_000
+from jaxrl.training import sweeps
+from jaxrl.training.evolution import Evolve
+from jaxrl.training.sweeps import ENV_PREFIX, MAX_MEMBERS, Sweep, as_arguments
 
 
 class RunSettings(Settings):
@@ -45,6 +42,8 @@ class Member(NamedTuple):
 
     seed: int
     swept: dict[str, Any]
+    drawn: dict[str, float]
+    """The first values of the settings that evolve."""
 
 
 class Cohort(NamedTuple):
@@ -57,10 +56,21 @@ class Cohort(NamedTuple):
 
     @property
     def inputs(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """What its members start from, in the types that JAX computes in."""
-        return self.seeds, {
-            name: x.astype(jax.dtypes.canonicalize_dtype(x.dtype)) for name, x in self.traced.items()
-        }
+        """What its members start from. Every number that can be is an input, so others share the program."""
+        algo, rules = self.algo, self.algo.declared.rules()
+        own = {name: x for name, x in algo.settings.items() if rules[name].traced and x is not None}
+        # Plain Python may build the action space from these.
+        fixed = (
+            fields_read_by([algo.env.source.action_space], algo.env.params)
+            if param_names(algo.env.params)
+            else ()
+        )
+        for path, value in jax.tree.leaves_with_path(algo.env.params):
+            name = getattr(path[0], "name", None) if len(path) == 1 else None
+            if type(value) is float and name in param_names(algo.env.params) and name not in fixed:
+                own[f"{ENV_PREFIX}{name}"] = value
+        traced = {name: np.full(len(self.seeds), value) for name, value in own.items()} | self.traced
+        return self.seeds, {k: x.astype(jax.dtypes.canonicalize_dtype(x.dtype)) for k, x in traced.items()}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,13 +79,39 @@ class Job:
     run: RunSettings
     steps: int
     decay_steps: int
-    sweep: dict[str, list[Any]]
+    sweep: Sweep
+    evolve: Evolve | None
     members: list[Member]
     cohorts: list[Cohort]
+
+    @property
+    def varied(self) -> list[str]:
+        """The settings and parameters that are swept or that evolve."""
+        return [*self.members[0].swept, *self.members[0].drawn]
+
+    def waves(self, size: int | None) -> list["Wave"]:
+        """The job in parts of `size` cohorts, or in one part."""
+        waves = []
+        for first in range(0, len(self.cohorts), size := size or len(self.cohorts)):
+            cohorts = self.cohorts[first : first + size]
+            indices = sorted(index for cohort in cohorts for index in cohort.indices)
+            own = [x._replace(indices=np.searchsorted(indices, x.indices).tolist()) for x in cohorts]
+            part = dataclasses.replace(self, members=[self.members[i] for i in indices], cohorts=own)
+            waves.append(Wave(part, indices, first))
+        return waves
 
     def resolved(self, cohort: Cohort) -> dict[str, Any]:
         """The settings of a cohort before the sweep's traced values are applied."""
         return _with_decay(cohort.algo, self.decay_steps)
+
+
+class Wave(NamedTuple):
+    """Cohorts that train at the same time, as a job of their own."""
+
+    job: Job
+    indices: list[int]
+    """Of its members, in the whole job."""
+    first_cohort: int
 
 
 def plan(
@@ -84,6 +120,7 @@ def plan(
     sweep: Any,
     decay_steps: int | None = None,
     member_algo: Callable[[int], Algorithm] | None = None,
+    evolve: Evolve | None = None,
 ) -> Job:
     """Cross the sweep with the seeds.
 
@@ -92,45 +129,39 @@ def plan(
     whose sweep is taken as it is.
     """
     check_is_algorithm(algo)
-    axes = _parse_sweep(algo, {} if sweep is None else sweep)
+    sweep = sweeps.parse_sweep(algo, {} if sweep is None else sweep)
     if member_algo is None:
-        _check_members_differ(algo, axes)
-    if (count := run.seeds * math.prod(map(len, axes.values()))) > MAX_MEMBERS:
-        raise ConfigError(f"The sweep and seeds make {count:,} members, but the limit is {MAX_MEMBERS:,}.")
-    members = [
-        Member(seed, dict(zip(axes, values, strict=True)))
-        for values in itertools.product(*axes.values())
-        for seed in range(run.seed, run.seed + run.seeds)
-    ]
-    static = [name for name, values in axes.items() if not _is_traced(algo, name, values)]
-    grouped: dict[tuple[Any, ...], list[int]] = {}
+        sweeps.check_members_differ(algo, sweep)
+    if evolve is not None:
+        evolve = Evolve.checked(evolve, algo, run.seeds, sweeps.values_of(sweep))
+    rows, seeds = sweeps.configurations(sweep, run.seeds), range(run.seed, run.seed + run.seeds)
+    drawn = [evolve.draw(seed) if evolve else {} for seed in seeds]
+    members = [Member(seed, swept, own) for swept in rows for seed, own in zip(seeds, drawn, strict=True)]
+    static_part, grouped = sweeps.static_part(algo, sweep), collections.defaultdict(list)
     for index, member in enumerate(members):
-        grouped.setdefault(tuple(member.swept[name] for name in static), []).append(index)
+        grouped[tuple(static_part(member.swept).items())].append(index)
 
-    def build(values: tuple[Any, ...], first: int) -> Algorithm:
+    def build(static: dict[str, Any], first: int) -> Algorithm:
         base = member_algo(first) if member_algo and static else algo
-        return base.rebuild(**as_arguments(dict(zip(static, values, strict=True)))) if static else base
+        return base.rebuild(**as_arguments(static)) if static else base
 
-    algos = [build(values, indices[0]) for values, indices in grouped.items()]
+    algos = [build(dict(static), indices[0]) for static, indices in grouped.items()]
     # Presets can differ between cohorts. All get the longest budget, whatever their order.
     steps = run.steps or max(built.default_steps for built in algos)
     decay_steps, cohorts = decay_steps or steps, []
-    for built, indices in zip(algos, grouped.values(), strict=True):
-        refuse_unused(axes, built.unused)
-        _check_budget(built, steps, run.eval_every)
-        traced = {
-            name: np.array([members[index].swept[name] for index in indices])
-            for name in axes
-            if name not in static
-        }
+    for built, (static, indices) in zip(algos, grouped.items(), strict=True):
+        own = [members[index].swept | members[index].drawn for index in indices]
+        refuse_unused(own[0], built.unused)
+        _check_budget(built, steps, {"eval_every": run.eval_every, "evolve's every": evolve and evolve.every})
+        traced = {name: np.array([row[name] for row in own]) for name in own[0] if name not in dict(static)}
         if "decay_steps" in built.settings and "decay_steps" not in traced:
             traced["decay_steps"] = np.full(len(indices), _with_decay(built, decay_steps)["decay_steps"])
-        for index in indices[:: run.seeds]:
-            changes = {name: value for name, value in members[index].swept.items() if "." not in name}
-            built.declared.replace(**changes).check()
-        seeds = np.array([members[index].seed for index in indices], np.uint32)
-        cohorts.append(Cohort(built, indices, seeds, traced))
-    return Job(algo, run, steps, decay_steps, axes, members, cohorts)
+        for row in own[:: run.seeds]:
+            built.declared.replace(**{name: value for name, value in row.items() if "." not in name}).check()
+        cohorts.append(
+            Cohort(built, indices, np.array([members[i].seed for i in indices], np.uint32), traced)
+        )
+    return Job(algo, run, steps, decay_steps, sweep, evolve, members, cohorts)
 
 
 def check_is_algorithm(algo: Any) -> None:
@@ -138,80 +169,12 @@ def check_is_algorithm(algo: Any) -> None:
         raise ConfigError(f"Expected an algorithm, such as jaxrl.ppo('CartPole-v1'), but got {algo!r}.")
 
 
-def as_arguments(swept: Mapping[str, Any]) -> dict[str, Any]:
-    """Swept values as keyword arguments, with the environment's gathered in `env_params`."""
-    arguments: dict[str, Any] = {}
-    for name, value in swept.items():
-        if name.startswith(ENV_PREFIX):
-            arguments.setdefault("env_params", {})[name.removeprefix(ENV_PREFIX)] = value
-        else:
-            arguments[name] = value
-    return arguments
-
-
 def _with_decay(algo: Algorithm, decay_steps: int) -> dict[str, Any]:
     unset = algo.settings.get("decay_steps", 0) is None
     return {**algo.settings, **({"decay_steps": float(decay_steps)} if unset else {})}
 
 
-def _parse_sweep(algo: Algorithm, sweep: Any) -> dict[str, list[Any]]:
-    if not isinstance(sweep, Mapping):
-        raise ConfigError(f"sweep must be a dict from names to lists of values, but got {sweep!r}.")
-    rules, parameters = algo.declared.rules(), param_names(algo.env.params)
-    axes = {}
-    for name, values in sweep.items():
-        if isinstance(values, jax.Array | np.ndarray):
-            values = values.tolist()
-        if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
-            raise ConfigError(f"The sweep of {name} needs a list of values, but got {values!r}.")
-        if not (values := list(itertools.islice(values, MAX_MEMBERS + 1))):
-            raise ConfigError(f"The sweep of {name} has no values.")
-        parameter = str(name).removeprefix(ENV_PREFIX)
-        if name in rules:
-            parsed = [rules[name].parse(value) for value in values]
-        elif parameter in parameters:
-            name = ENV_PREFIX + parameter
-            parsed = [getattr(replace_params(algo.env.params, {parameter: v}), parameter) for v in values]
-            if any(np.ndim(value) for value in parsed):
-                raise ConfigError(f"Only single numbers can be swept, but {parameter} is an array.")
-            parsed = [np.asarray(value).item() for value in parsed]
-        else:
-            raise unknown_name("setting to sweep", name, [*rules, *parameters])
-        if name in axes:
-            raise ConfigError(f"{name} is swept twice.")
-        axes[name] = parsed
-    return axes
-
-
-def _check_members_differ(algo: Algorithm, axes: Mapping[str, list[Any]]) -> None:
-    algo.env.refuse_unread(as_arguments(axes).get("env_params", ()))
-    for name, values in axes.items():
-        value, count = collections.Counter(values).most_common(1)[0]
-        if count > 1:
-            advice = "For repeats, raise seeds."
-            if isinstance(value, tuple):
-                value, advice = list(value), f"A list goes in brackets, as in {name}=[64,64],[128,128]."
-            raise ConfigError(f"The sweep of {name} has {value} more than once. {advice}")
-
-
-def _is_traced(algo: Algorithm, name: str, values: list[Any]) -> bool:
-    if not name.startswith(ENV_PREFIX):
-        return algo.declared.rules()[name].traced and None not in values
-    if name == ENV_PREFIX + "max_steps_in_episode" and algo.settings.get("num_steps", 0) is None:
-        # Whole episodes are padded to the time limit, so it fixes a shape.
-        return False
-    source = algo.env.source
-
-    def shapes(value: Any) -> Any:
-        params = replace_params(algo.env.params, {name.removeprefix(ENV_PREFIX): value})
-        spaces = source.observation_space(params), source.action_space(params)
-        return jax.tree.structure(params), *map(as_space, spaces)
-
-    current = shapes(getattr(algo.env.params, name.removeprefix(ENV_PREFIX)))
-    return all(shapes(value) == current for value in values)
-
-
-def _check_budget(algo: Algorithm, steps: int, eval_every: int | None) -> None:
+def _check_budget(algo: Algorithm, steps: int, periods: Mapping[str, Any]) -> None:
     needed = algo.initial_steps + algo.steps_per_update
     if steps < needed:
         start = f", after {algo.initial_steps} to start (learning_starts)" if algo.initial_steps else ""
@@ -219,7 +182,6 @@ def _check_budget(algo: Algorithm, steps: int, eval_every: int | None) -> None:
             f"steps is {steps}, but one update can take {algo.steps_per_update}{start}. "
             f"Raise steps to {needed} or more, or make the updates smaller (num_envs, num_steps)."
         )
-    if eval_every is not None and eval_every < algo.steps_per_update:
-        raise ConfigError(
-            f"eval_every is {eval_every}, but one update can take {algo.steps_per_update} steps."
-        )
+    for name, period in periods.items():
+        if period is not None and period < algo.steps_per_update:
+            raise ConfigError(f"{name} is {period}, but one update can take {algo.steps_per_update} steps.")

@@ -1,6 +1,7 @@
 """Where a cohort's members run: on which devices, and how many at a time."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -12,16 +13,17 @@ from chex import ArrayTree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxlib.xla_client import make_cpu_client
 
-from jaxrl.algorithms.algorithm import Algorithm
 from jaxrl.errors import ConfigError
 from jaxrl.execution import shards
 from jaxrl.settings import Rule
+from jaxrl.training.job import Cohort
 
 MEMBERS = "members"
 
 # On a CPU, a group's arrays should stay in a core's cache.
 _CPU_GROUP_BYTES = 2**20
 _CPU_GROUP_LIMIT = 16
+_MOST_COPIED_BYTES = 2**25
 # Arrays of about the largest size that an update holds at once.
 _LIVE_ARRAYS = 12
 # The least work in a gradient step, as rows and as rows times parameters, that repays an exchange.
@@ -41,6 +43,10 @@ class Layout(NamedTuple):
     groups: int
     size: int
 
+    @staticmethod
+    def in_one_group(mesh: Mesh, members: int) -> "Layout":
+        return Layout(mesh, 1, math.ceil(members / mesh.shape.get(MEMBERS, 1)))
+
     @property
     def slots(self) -> int:
         """Members, padded to fill every group."""
@@ -54,15 +60,30 @@ class Layout(NamedTuple):
     def sharding(self) -> NamedSharding:
         return NamedSharding(self.mesh, self.spec)
 
+    @property
+    def is_local(self) -> bool:
+        """Whether this host has any of its devices."""
+        return bool(self.mesh.local_devices)
+
+    def types(self, tree: ArrayTree) -> Any:
+        """One member's types, as those of all slots on the devices."""
+        return jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct((self.slots, *x.shape), x.dtype, sharding=self.sharding), tree
+        )
+
     def place(self, tree: Any) -> Any:
         """Host arrays, one row per member, padded with the last row and put on the devices."""
 
         def place(leaf: np.ndarray) -> jax.Array:
-            # Indexing copies, so the device never writes to the caller's array.
-            padded = leaf[np.minimum(np.arange(self.slots), len(leaf) - 1)]
-            return jax.make_array_from_callback(padded.shape, self.sharding, lambda index: padded[index])
+            rows, shape = np.minimum(np.arange(self.slots), len(leaf) - 1), (self.slots, *leaf.shape[1:])
 
-        return jax.tree.map(place, tree)
+            # Indexing copies, so the device never writes to the caller's array.
+            def shard(index: Any) -> np.ndarray:
+                return leaf[rows[index[0]]]
+
+            return jax.make_array_from_callback(shape, self.sharding, shard, leaf.dtype)
+
+        return jax.tree.map(lambda leaf: leaf if isinstance(leaf, jax.Array) else place(leaf), tree)
 
     def map(self, function: Callable, inputs: ArrayTree) -> Any:
         """`function` of each member on one device."""
@@ -99,32 +120,43 @@ def each(function: Callable[..., Any]) -> Callable[..., Any]:
     return mapped
 
 
-def choose_layout(
-    algo: Algorithm, members: int, devices: int | None, parameters: int, largest_array: int, spare_bytes: int
-) -> Layout:
-    """Spread the members over the devices, or one large member's rows.
+def choose_meshes(cohorts: Sequence[Cohort], parameters: Sequence[int], devices: int | None) -> list[Mesh]:
+    """Each cohort takes the next devices in turn: one for each member, or several for one member's rows.
 
-    `devices` is how many to use; by default, as many as help. `parameters` counts one member's weights,
-    `largest_array` is the size of its largest temporary, and `spare_bytes` the memory left beside the states.
+    `devices` is how many to use; by default, as many as help. `parameters` counts one member's weights.
     """
-    available = available_devices(devices)
-    on_cpu = available[0].platform == "cpu"
-    several_hosts = jax.process_count() > 1
-    if members == 1 and algo.shared_rows:
-        count = len(available)
-        if devices is None and not several_hosts:
-            work = algo.shared_rows * parameters // (_WORK_PER_CORE if on_cpu else _WORK_PER_ACCELERATOR)
-            useful = min(work, algo.shared_rows // _ROWS_PER_DEVICE)
-            count = max(1, min(count, useful, _MOST_CORES_PER_RUN if on_cpu else count))
-        return Layout(Mesh(_first(available, count), (shards.AXIS,)), 1, 1)
+    available, meshes = available_devices(devices), []
+    on_cpu, turns = available[0].platform == "cpu", itertools.cycle(range(len(available)))
+    for cohort, weights in zip(cohorts, parameters, strict=True):
+        count, axis, rows = min(len(available), len(cohort.indices)), MEMBERS, cohort.algo.shared_rows
+        if len(cohort.indices) == 1 and rows:
+            count, axis = max(len(available) // len(cohorts), 1), shards.AXIS
+            if jax.process_count() > 1:
+                # Programs that exchange results across hosts could wait for each other.
+                count = count if len(cohorts) == 1 else 1
+            elif devices is None:
+                work = rows * weights // (_WORK_PER_CORE if on_cpu else _WORK_PER_ACCELERATOR)
+                count = max(
+                    1, min(count, work, rows // _ROWS_PER_DEVICE, _MOST_CORES_PER_RUN if on_cpu else count)
+                )
+        own = [available[index] for index in sorted(itertools.islice(turns, count))]
+        meshes.append(Mesh(own if count > 1 or len(cohorts) > 1 else jax.devices()[:1], (axis,)))
+    return meshes
 
-    count = len(available) if several_hosts else min(len(available), members)
-    each = math.ceil(members / count)
-    most = spare_bytes // (count * _LIVE_ARRAYS * largest_array)
-    if on_cpu:
+
+def choose_layout(
+    mesh: Mesh, members: int, largest_array: int, buffer_bytes: int, spare_bytes: int
+) -> Layout:
+    """Groups, from one member's largest temporary and replay buffer, and a device's spare memory."""
+    each = Layout.in_one_group(mesh, members).size
+    most = spare_bytes // (_LIVE_ARRAYS * largest_array)
+    # Each group's buffers are copied out and back in every chunk, which soon costs more than the cache gains.
+    if mesh.devices.flat[0].platform == "cpu" and each * buffer_bytes <= _MOST_COPIED_BYTES:
         most = min(most, _CPU_GROUP_BYTES // largest_array, _CPU_GROUP_LIMIT)
+    elif most < each:
+        most = spare_bytes // (_LIVE_ARRAYS * largest_array + buffer_bytes)
     groups = math.ceil(each / max(most, 1))
-    return Layout(Mesh(_first(available, count), (MEMBERS,)), groups, math.ceil(each / groups))
+    return Layout(mesh, groups, math.ceil(each / groups))
 
 
 def available_devices(count: int | None = None) -> Sequence[Any]:
@@ -137,10 +169,6 @@ def available_devices(count: int | None = None) -> Sequence[Any]:
     if jax.process_count() > 1:
         raise ConfigError("devices cannot be set on several hosts: they all take part.")
     return devices[: Rule("devices", int, limits={"at_least": 1, "at_most": len(devices)}).parse(count)]
-
-
-def _first(devices: Sequence[Any], count: int) -> Sequence[Any]:
-    return devices[:count] if count > 1 else jax.devices()[:1]
 
 
 @functools.cache

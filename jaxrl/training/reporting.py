@@ -1,5 +1,6 @@
 """What a callback is, and the one that draws the progress bar."""
 
+import functools
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -20,20 +21,33 @@ Callback = Callable[[Point], Any]
 
 
 class ProgressBar:
-    def __init__(self, job: Job, shown: bool):
-        # When output goes to a file, tqdm's default rate would fill it.
-        self._bar = tqdm(
-            total=job.steps,
-            desc=f"{job.algo.name} {job.algo.env.name}",
-            postfix="compiling",
+    """It appears with the first news, so that a job which is refused at once shows none."""
+
+    def __init__(self, job: Job, waves: int, shown: bool):
+        self._job, self._total, self._shown = job, waves * job.steps, shown
+
+    @functools.cached_property
+    def _bar(self) -> Any:
+        bar = tqdm(
+            total=self._total,
+            desc=f"{self._job.algo.name} {self._job.algo.env.name}",
             unit=" steps",
             unit_scale=True,
             dynamic_ncols=True,
             miniters=0,
-            disable=not shown,
+            disable=not self._shown,
         )
-        if shown and hasattr(self._bar, "fp") and not self._bar.fp.isatty():
-            self._bar.mininterval = 2.0
+        # When output goes to a file, tqdm's default rate would fill it.
+        if self._shown and hasattr(bar, "fp") and not bar.fp.isatty():
+            bar.mininterval = 2.0
+        return bar
+
+    def note(self, text: str) -> None:
+        self._bar.set_postfix_str(text)
+
+    def note_program(self, number: int) -> None:
+        if number:
+            self.note(f"preparing program {number + 1} of {len(self._job.cohorts)}")
 
     def __call__(self, point: Point) -> None:
         if (mean := finite_mean(point.get("episode_return"))) is not None:
@@ -48,7 +62,8 @@ class ProgressBar:
         self._bar.update(steps - self._bar.n)
 
     def close(self) -> None:
-        self._bar.close()
+        if "_bar" in vars(self):
+            self._bar.close()
 
 
 def finite_mean(values: np.ndarray | None) -> float | None:

@@ -37,7 +37,9 @@ class Run:
         self.summary = summary
         """What `summary.json` holds."""
         self.path = path
-        self._curves, self._policies, self._states = curves, functools.cache(policies), states
+        self._curves, self._states = curves, states
+        self.policies = functools.cache(policies)
+        """The stacked policies of a program's members, by its number."""
 
     def __repr__(self) -> str:
         config, returns = self.summary["config"], self.returns[np.isfinite(self.returns)]
@@ -73,6 +75,11 @@ class Run:
         """The periodic evaluations that `eval_every` asked for."""
         return reports.tables.evaluations(self)
 
+    @property
+    def ancestry(self) -> pd.DataFrame:
+        """With `evolve`, each member's parent and settings at its start and after each selection."""
+        return reports.tables.ancestry(self)
+
     @functools.cached_property
     def state(self) -> Any:
         """The members' states, stacked; a list of those if static settings were swept."""
@@ -105,4 +112,4 @@ class Run:
         if not hasattr(member, "__index__") or not -count <= member < count:
             raise ConfigError(f"member must be from 0 to {count - 1}, but got {member!r}.")
         cohort, row = self.members[operator.index(member)]["slot"]
-        return jax.tree.map(lambda leaf: jnp.asarray(leaf[row]), self._policies(cohort))
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf[row]), self.policies(cohort))

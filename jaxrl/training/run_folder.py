@@ -2,7 +2,8 @@
 
 import contextlib
 import json
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +23,12 @@ from jaxrl.storage import checkpoints
 from jaxrl.storage.migrations import first_version, implied_settings
 from jaxrl.storage.names import of_members
 from jaxrl.storage.summaries import read_summary
-from jaxrl.training import config
+from jaxrl.training import config, hosts
 from jaxrl.training.blocks import Carry
-from jaxrl.training.job import Job, RunSettings, as_arguments, check_is_algorithm, plan
+from jaxrl.training.job import Job, RunSettings, check_is_algorithm, plan
 from jaxrl.training.population import restore
 from jaxrl.training.run import Run
+from jaxrl.training.sweeps import as_arguments
 from jaxrl.training.tracing import trace
 
 _LOCK = ".lock"
@@ -66,14 +68,35 @@ def write_start(folder: Path, summary: Mapping[str, Any]) -> None:
             file.write(content)
 
 
-def write_run(folder: Path, run: Run, policies: list[Policy], arrays: Mapping[str, np.ndarray]) -> None:
-    """No file is replaced until all are written, so a full disk leaves the last save whole."""
-    # They take their places in reverse, so that whatever the summary describes is there before it.
-    texts = _descriptions(run.summary) | {"curves.csv": reports.tables.to_csv(run.curves).encode()}
-    named = {"policy.npz": run.policy()} | {f"policies/{i}.npz": stack for i, stack in enumerate(policies)}
-    contents = texts | {name: policy_bytes(policy) for name, policy in named.items()}
-    with files.replacing_all({folder / name: content for name, content in contents.items()}):
-        checkpoints.save(folder / "checkpoints", arrays)
+def write_run(
+    folder: Path, run: Run, policies: Mapping[int, Policy], wave: int, arrays: Mapping[str, Any]
+) -> None:
+    """No file is replaced until all are written, so a full disk leaves the last save whole.
+
+    Every host must call this. `policies` and the checkpoint's `arrays` are those of one `wave`.
+    """
+    with hosts.failing_together(), contextlib.ExitStack() as stack:
+        with hosts.failing_together():
+            if hosts.is_writer():
+                # They take their places in reverse, so that what the summary describes is there before it.
+                texts = _descriptions(run.summary) | {
+                    "curves.csv": reports.tables.to_csv(run.curves).encode()
+                }
+                named = {"policy.npz": run.policy()} | {f"policies/{i}.npz": x for i, x in policies.items()}
+                contents = texts | {name: policy_bytes(policy) for name, policy in named.items()}
+                stack.enter_context(files.replacing_all({folder / name: x for name, x in contents.items()}))
+        with hosts.failing_together():
+            written = checkpoints.write(checkpoints_of(folder, wave), arrays)
+        if hosts.is_writer():
+            checkpoints.commit(written)
+
+
+def part_of(folder: Path, wave: int) -> Path:
+    return folder / f"wave-{wave}" if wave else folder
+
+
+def checkpoints_of(folder: Path, wave: int) -> Path:
+    return part_of(folder / "checkpoints", wave)
 
 
 def _descriptions(summary: Mapping[str, Any]) -> dict[str, bytes]:
@@ -115,15 +138,37 @@ def saved_job(
         config.check_needs_no_code(saved, env)
     else:
         check_is_algorithm(algo)
-    return plan(member_algo(0), run, saved.get("sweep"), summary["decay_steps"], member_algo)
+    return plan(
+        member_algo(0), run, saved.get("sweep"), summary["decay_steps"], member_algo, saved.get("evolve")
+    )
 
 
-def stacked_states(job: Job, carries: list[Carry]) -> Any:
+def stacked_states(job: Job, carries: Sequence[Carry | None]) -> Any:
+    """None stands for a cohort that has not started."""
     states = [
-        trace(cohort).with_keys(jax.tree.map(jnp.asarray, carry.state))
+        carry and trace(cohort).with_keys(jax.tree.map(jnp.asarray, carry.state))
         for cohort, carry in zip(job.cohorts, carries, strict=True)
     ]
     return states[0] if len(states) == 1 else states
+
+
+def saved_states(folder: Path, job: Job | None, summary: Mapping[str, Any]) -> Any:
+    """The states in the newest checkpoints or, with no `job` to give them their form, their named arrays."""
+    counts = np.bincount([member["slot"][0] for member in summary["members"]]).tolist()
+    size = summary.get("wave_size") or len(counts)
+    saved = [checkpoints.load_latest(checkpoints_of(folder, wave)) for wave in range(-(-len(counts) // size))]
+    if saved[0] is None:
+        raise ConfigError(f"{folder} has no checkpoint.")
+    if job is None:
+        return {
+            re.sub(r"^\d+", str(wave * size + int(name.partition(".")[0])), name): array
+            for wave, arrays in enumerate(saved)
+            for name, array in of_members(arrays or {}, counts[wave * size :]).items()
+        }
+    carries: list[Carry | None] = []
+    for wave, arrays in zip(job.waves(size), saved, strict=True):
+        carries += restore(wave.job, arrays) if arrays else [None] * len(wave.job.cohorts)
+    return stacked_states(job, carries)
 
 
 def load(path: files.PathLike, *, algo: Algorithm | None = None, network: nn.Module | None = None) -> Run:
@@ -132,7 +177,7 @@ def load(path: files.PathLike, *, algo: Algorithm | None = None, network: nn.Mod
     If it was built from your own parts, `network` gives its policies, and `algo` those and its state.
     Without `algo`, the state of such a run is a dict of named arrays.
     """
-    folder = Path(path).expanduser().absolute()
+    folder = files.local_path(path)
     summary = read_summary(folder)
     if algo is not None:
         check_is_algorithm(algo)
@@ -151,13 +196,8 @@ def load(path: files.PathLike, *, algo: Algorithm | None = None, network: nn.Mod
         return read_policies(folder / "policies" / f"{cohort}.npz", own)
 
     def states() -> Any:
-        arrays = checkpoints.load_latest(folder / "checkpoints")
-        if arrays is None:
-            raise ConfigError(f"{folder} has no checkpoint.")
-        if algo is None and summary["config"].get("custom"):
-            return of_members(arrays)
-        job = saved_job(summary, algo)
-        return stacked_states(job, restore(job, arrays))
+        needs_code = algo is None and summary["config"].get("custom")
+        return saved_states(folder, None if needs_code else saved_job(summary, algo), summary)
 
     return Run(summary, folder, curves=curves, policies=policies, states=states)
 

@@ -10,11 +10,14 @@ from jaxrl.errors import ConfigError
 from jaxrl.jaxprs import is_key
 from jaxrl.storage import migrations
 from jaxrl.training import config
-from jaxrl.training.job import ENV_PREFIX, Job
+from jaxrl.training.job import Job
 from jaxrl.training.population import restore
+from jaxrl.training.sweeps import ENV_PREFIX
 
 
-def check_is_same(job: Job, summary: Mapping[str, Any], checkpoint: Mapping[str, np.ndarray]) -> None:
+def check_is_same(
+    job: Job, summary: Mapping[str, Any], wave: Job, checkpoint: Mapping[str, Any] | None
+) -> None:
     given, saved = config.describe(job), dict(summary["config"])
     for described in given, saved:
         described["custom"] = [part for part in described.get("custom", ()) if part != "env arguments"]
@@ -28,8 +31,8 @@ def check_is_same(job: Job, summary: Mapping[str, Any], checkpoint: Mapping[str,
         if given.get(name) != saved.get(name):
             raise ConfigError(f"algo has {name}={given.get(name)}, but the saved run has {saved.get(name)}.")
     if checkpoint:
-        restore(job, checkpoint)
-        _check_env_params(job, checkpoint)
+        restore(wave, checkpoint)
+        _check_env_params(wave, checkpoint)
 
 
 def _check_env_params(job: Job, checkpoint: Mapping[str, np.ndarray]) -> None:
@@ -39,7 +42,7 @@ def _check_env_params(job: Job, checkpoint: Mapping[str, np.ndarray]) -> None:
         for path, value in jax.tree.leaves_with_path(env.traced_params()):
             name = jax.tree_util.keystr(path, simple=True, separator=".")
             stored = checkpoint.get(f"{number}.state.collector.env_params.{name}".rstrip("."))
-            if stored is None or ENV_PREFIX + name in job.sweep or is_key(value):
+            if stored is None or ENV_PREFIX + name in job.varied or is_key(value):
                 continue
             if not np.array_equal(stored[0], value, equal_nan=True) and name not in env.unread:
                 raise ConfigError(f"algo has env_params {name}={value}, but the saved run has {stored[0]}.")

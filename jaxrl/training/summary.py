@@ -4,6 +4,7 @@ import importlib.metadata
 import json
 import math
 import platform
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,21 +12,23 @@ import numpy as np
 import jaxrl
 from jaxrl.storage.summaries import FORMAT_VERSION
 from jaxrl.training import config
-from jaxrl.training.population import Population
+from jaxrl.training.job import Job, Wave
+from jaxrl.training.layout import available_devices
+from jaxrl.training.loop import Loop
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "distrax", "gymnax", "numpy")
+PROGRAMS_AT_ONCE = 16
 
 
-def first_summary(population: Population) -> dict[str, Any]:
+def first_summary(job: Job, devices: int | None) -> dict[str, Any]:
     """The summary of a job that has not started."""
-    job = population.job
     members: list[Any] = [None] * len(job.members)
     for number, cohort in enumerate(job.cohorts):
         settings = job.resolved(cohort)
         for row, index in enumerate(cohort.indices):
             members[index] = {
                 "seed": job.members[index].seed,
-                "settings": settings | job.members[index].swept,
+                "settings": settings | job.members[index].swept | job.members[index].drawn,
                 "env_steps": 0,
                 "return": None,
                 "cut_episodes": 0,
@@ -34,7 +37,6 @@ def first_summary(population: Population) -> dict[str, Any]:
                 "evaluations": [],
                 "slot": [number, row],
             }
-    mesh = max((layout.mesh for layout in population.layouts), key=lambda mesh: mesh.size)
     versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
     return {
         "format_version": FORMAT_VERSION,
@@ -44,7 +46,9 @@ def first_summary(population: Population) -> dict[str, Any]:
         "config": config.describe(job),
         "decay_steps": job.decay_steps,
         "versions": {"jaxrl": jaxrl.__version__, "python": platform.python_version(), **versions},
-        "devices": [device.device_kind for device in mesh.devices.flat],
+        "devices": [],
+        "wave_size": max(PROGRAMS_AT_ONCE, len(available_devices(devices))),
+        "finished_waves": 0,
         "kernels": [cohort.algo.backend.report for cohort in job.cohorts],
         "members": json.loads(json.dumps(members)),
     }
@@ -52,25 +56,32 @@ def first_summary(population: Population) -> dict[str, Any]:
 
 def current_members(
     members: list[dict[str, Any]],
-    population: Population,
+    wave: Wave,
+    loop: Loop,
     training_returns: np.ndarray,
-    evaluations: np.ndarray,
     returns: np.ndarray | None,
-) -> list[dict[str, Any]]:
-    """`members`, brought up to date. `evaluations` is `[times, (steps, return), members]`."""
+) -> Iterator[dict[str, Any]]:
+    """Those of the job's `members` that are in this wave, brought up to date."""
+    population, evaluations = loop.population, loop.position["evaluations"]
     steps, failures = population.env_steps(), population.failures()
-    return [
-        member
-        | {
-            "env_steps": int(steps[index]),
-            "return": None if returns is None else _number(returns[index]),
-            "cut_episodes": 0 if returns is None else int(population.cut_episodes[index]),
-            "training_return": _last_number(training_returns[index]),
-            "failure": failures.get(index),
-            "evaluations": [[int(step), _number(mean)] for step, mean in evaluations[..., index]],
+    for row, index in enumerate(wave.indices):
+        member: dict[str, Any] = members[index] | {
+            "env_steps": int(steps[row]),
+            "return": None if returns is None else _number(returns[row]),
+            "cut_episodes": 0 if returns is None else int(population.cut_episodes[row]),
+            "training_return": _last_number(training_returns[row]),
+            "failure": failures.get(row),
+            "evaluations": [[int(step), _number(mean)] for step, mean in evaluations[..., row]],
         }
-        for index, member in enumerate(members)
-    ]
+        if evolve := wave.job.evolve:
+            own = wave.job.members[row].drawn
+            member["ancestry"] = [{"env_steps": 0, "parent": index, "score": None, **own}]
+            for number, (parents, scores, values, _) in enumerate(loop.generations, 1):
+                own = dict(zip(own, values[row].tolist(), strict=True))
+                origin = {"parent": wave.indices[parents[row]], "score": _number(scores[row])}
+                member["ancestry"].append({"env_steps": number * evolve.every, **origin, **own})
+            member["settings"] = member["settings"] | own
+        yield member
 
 
 def _number(value: Any) -> float | None:

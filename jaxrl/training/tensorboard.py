@@ -16,7 +16,7 @@ class TensorBoard:
     """Each metric's mean over all members and, in a sweep, each setting's mean return."""
 
     def __init__(self, folder: Path, job: Job, first_step: int):
-        folder.mkdir(exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
         # SummaryWriter has a thread that dies on a full disk, and then blocks its caller for ever.
         self._writer = EventsWriter(str(folder / "events"), f".{time.time_ns()}")
         if first_step:

@@ -20,8 +20,9 @@ from jaxrl.execution import shards
 from jaxrl.jaxprs import is_key
 from jaxrl.training import blocks, curves, memory
 from jaxrl.training.blocks import Carry, Failure
-from jaxrl.training.job import Cohort, as_arguments
+from jaxrl.training.job import Cohort
 from jaxrl.training.layout import each
+from jaxrl.training.sweeps import as_arguments
 
 _EVALUATION_STREAM = 2**31 - 1
 

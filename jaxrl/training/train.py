@@ -1,9 +1,7 @@
 """`train` and `resume`."""
 
 import contextlib
-import time
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from jaxrl import files
@@ -12,13 +10,14 @@ from jaxrl.errors import ConfigError, NonFiniteError
 from jaxrl.storage import checkpoints, migrations
 from jaxrl.storage.summaries import read_summary
 from jaxrl.training import hosts, run_folder
+from jaxrl.training.evolution import Evolve
 from jaxrl.training.job import Job, RunSettings, plan
-from jaxrl.training.loop import Loop
-from jaxrl.training.population import Population
-from jaxrl.training.reporting import Callback
+from jaxrl.training.loop import check_budget_is_ahead
+from jaxrl.training.reporting import Callback, ProgressBar
 from jaxrl.training.run import Run
 from jaxrl.training.same_job import check_is_same
 from jaxrl.training.summary import first_summary
+from jaxrl.training.waves import Training
 
 _MOST_FAILURES_SHOWN = 10
 
@@ -29,7 +28,8 @@ def train(
     *,
     seeds: int = RunSettings.seeds,
     seed: int = RunSettings.seed,
-    sweep: Mapping[str, Iterable[Any]] | None = None,
+    sweep: Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]] | None = None,
+    evolve: Evolve | None = None,
     out: files.PathLike | None = None,
     progress: bool = True,
     eval_episodes: int = RunSettings.eval_episodes,
@@ -44,13 +44,16 @@ def train(
     Args:
         steps: The preset's budget by default.
         seeds: How many, counting up from `seed`.
-        sweep: Settings or environment parameters, each with a list of values. All are crossed.
+        sweep: Settings or environment parameters, each with a list of values, which are all crossed; or
+            a list of configurations, each with one value for each name.
+        evolve: Population-based training among the seeds.
         out: A new folder for checkpoints, policies and records. Without it nothing is written.
         eval_episodes: Greedy episodes behind each of `Run.returns`.
         eval_max_steps: Where they are cut off: by default 100,000 steps, or the time limit if that is later.
         eval_every: Also evaluate after every so many steps.
         devices: How many devices or CPU cores to use. By default, as many as help.
         callback: Gets each point of the curves, as a dict of arrays with one entry per member.
+            If it returns False, the run stops, and is evaluated and saved.
 
     Raises:
         ConfigError: for a mistake in the arguments, before anything compiles.
@@ -65,17 +68,23 @@ def train(
         eval_every=eval_every,
         checkpoint_seconds=checkpoint_seconds,
     )
-    job = plan(algo, settings, sweep)
+    folder = None if out is None else files.local_path(out)
+    job = plan(algo, settings, sweep, evolve=evolve)
     if (settings.eval_every or 0) > job.steps:
         raise ConfigError(f"eval_every ({settings.eval_every}) must be at most steps ({job.steps}).")
-    population, summary = _prepare(job, devices, callback)
-    folder = None if out is None else Path(out).expanduser().absolute()
+    if job.evolve and job.evolve.every >= job.steps:
+        raise ConfigError(f"evolve's every ({job.evolve.every}) must be less than steps ({job.steps}).")
+    summary = first_summary(job, devices)
     with contextlib.ExitStack() as stack:
+        training = Training(job, summary, folder, devices, _bar(stack, job, summary, progress, callback))
         with hosts.failing_together():
             if folder and hosts.is_writer():
                 stack.enter_context(run_folder.claim(folder, new=True))
                 run_folder.write_start(folder, summary)
-        return _checked(Loop(population, summary, folder).run(progress, callback))
+        with hosts.failing_together():
+            if folder and not (folder / "summary.json").exists():
+                raise ConfigError(f"Each host saves its own members, but this one cannot see {folder}.")
+        return _checked(training.run(callback))
 
 
 def resume(
@@ -93,7 +102,7 @@ def resume(
     A run that was built from your own parts needs the same `algo` again. `backend` overrides the saved
     one, or that of `algo`.
     """
-    folder = Path(path).expanduser().absolute()
+    folder = files.local_path(path)
     with contextlib.ExitStack() as stack:
         with hosts.failing_together():
             read_summary(folder)
@@ -106,8 +115,11 @@ def resume(
         has_ended = saved["status"] in ("finished", "failed")
         if steps == budget and has_ended:
             if algo is not None:
-                checkpoint = checkpoints.load_latest(folder / "checkpoints")
-                check_is_same(run_folder.saved_job(saved, algo), saved, checkpoint or {})
+                job, checkpoint = (
+                    run_folder.saved_job(saved, algo),
+                    checkpoints.load_latest(folder / "checkpoints"),
+                )
+                check_is_same(job, saved, job.waves(saved.get("wave_size"))[0].job, checkpoint)
             return _checked(run_folder.load(folder, algo=algo))
 
         if backend is not None and isinstance(algo, Algorithm):
@@ -115,32 +127,33 @@ def resume(
         job = run_folder.saved_job(
             saved, algo, backend or saved["config"].get("backend", "auto"), steps=steps
         )
-        population, summary = _prepare(job, devices, callback)
-        summary["compile_seconds"] += saved["compile_seconds"]
+        check_budget_is_ahead(steps, max(member["env_steps"] for member in saved["members"]))
+        # Earlier releases trained all programs at once.
+        summary = first_summary(job, devices) | {"wave_size": saved.get("wave_size")}
+        summary |= {name: saved[name] for name in ("compile_seconds", "train_seconds")}
         summary["first_version"] = migrations.first_version(saved)
-        summary["train_seconds"] = saved["train_seconds"]
-        summary["members"] = [_reopened(member) for member in saved["members"]]
+        summary["finished_waves"] = finished = saved.get("finished_waves", 0) if steps == budget else 0
+        done = {index for wave in job.waves(summary["wave_size"])[:finished] for index in wave.indices}
+        summary["members"] = [
+            x if index in done else _reopened(x) for index, x in enumerate(saved["members"])
+        ]
+        bar = _bar(stack, job, summary, progress, callback)
+        training = Training(job, summary, folder, devices, bar, run_folder.load(folder, algo=algo))
         with hosts.failing_together():
-            checkpoint = checkpoints.load_latest(folder / "checkpoints")
-            if checkpoint is None and any(member["env_steps"] for member in saved["members"]):
-                raise ConfigError(
-                    f"{folder} has results but no checkpoint to continue from. To train it again in a new "
-                    f"folder: jaxrl train --config {folder / 'settings.toml'}"
-                )
-            loop = Loop(population, summary, folder, checkpoint)
-            check_is_same(job, saved, checkpoint or {})
+            check_is_same(job, saved, training.wave.job, training.checkpoint)
             # A run that has ended keeps its results until there are newer ones to save.
-            if hosts.is_writer() and not has_ended:
+            if hosts.is_writer() and saved["status"] in ("running", "interrupted"):
                 run_folder.write_start(folder, summary)
-        return _checked(loop.run(progress, callback))
+        return _checked(training.run(callback))
 
 
-def _prepare(job: Job, devices: int | None, callback: Any) -> tuple[Population, dict[str, Any]]:
+def _bar(
+    stack: contextlib.ExitStack, job: Job, summary: dict[str, Any], progress: bool, callback: Any
+) -> ProgressBar:
     if callback is not None and not callable(callback):
         raise ConfigError(f"callback must be a function, but got {callback!r}.")
-    began = time.perf_counter()
-    population = Population(job, devices)
-    return population, first_summary(population) | {"compile_seconds": time.perf_counter() - began}
+    bar = ProgressBar(job, len(job.waves(summary["wave_size"])), progress and hosts.is_writer())
+    return stack.enter_context(contextlib.closing(bar))
 
 
 def _reopened(member: dict[str, Any]) -> dict[str, Any]:

@@ -36,6 +36,7 @@ CHANGES = {
     **{"learning_starts": 12, "hidden_sizes": (5,), "activation": "relu", "num_critics": 3},
     **{
         "actor_objective": "mean",
+        "compact_replay": True,
         "noise": "gaussian",
         "initial_log_std": -1,
         "gsde_period": 2,

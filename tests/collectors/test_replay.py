@@ -12,7 +12,8 @@ from scipy import stats
 import jaxrl
 from jaxrl import ConfigError
 from jaxrl.collectors import Rollout
-from jaxrl.collectors.replay import empty_buffer, join_steps, replay, sample_windows, write
+from jaxrl.collectors.buffer import empty_buffer, sample_windows, write
+from jaxrl.collectors.replay import join_steps, replay
 from jaxrl.training.job import RunSettings, plan
 from jaxrl.training.population import Population
 from jaxrl.training.program import compile_program
@@ -37,11 +38,13 @@ def collect(recipe, env, **options):
 
 @jax.jit
 def sample_transitions(buffer, key, gamma):
-    return jax.vmap(join_steps, (1, None))(sample_windows(buffer, key, (400,), NUM_ENVS, N_STEP), gamma)
+    return jax.vmap(join_steps, (1, None))(
+        sample_windows(buffer, key, (400,), jnp.zeros(NUM_ENVS), N_STEP), gamma
+    )
 
 
-def filled(history):
-    buffer = empty_buffer(CAPACITY, NUMBER, NUMBER)
+def filled(history, finals=0):
+    buffer = empty_buffer(CAPACITY, NUMBER, NUMBER, finals)
     for time in range(len(history.reward)):
         buffer = jax.jit(write)(buffer, Rollout(*(field[time : time + 1] for field in history)))
     return buffer
@@ -72,9 +75,29 @@ def test_samples_are_the_n_step_transitions_of_the_latest_steps(seed, length, ga
         assert_close(tuple(field[index] for field in batch), (serial, -serial, reward, *end), atol=1e-5)
 
 
+@given(st.integers(0, 1000), st.integers(1, 20), st.sampled_from([NUM_ENVS, 5, CAPACITY]))
+def test_observations_that_are_stored_once_give_the_true_next_ones(seed, length, finals):
+    history = random_history(seed, length)
+    ended = history.terminated | history.truncated
+    history = history._replace(
+        next_observation=history.observation + np.where(ended, 0.5, NUM_ENVS).astype("f4")
+    )
+    latest, total = history.observation[-1] + NUM_ENVS, length * NUM_ENVS
+    sample = jax.jit(sample_windows, static_argnums=(2, 4))
+    rows = jax.device_get(sample(filled(history, finals), jax.random.key(seed), (400,), latest, 1))
+    serial = rows.observation[0].astype(int)
+    assert rows.next_observation[0].tolist() == history.next_observation.ravel()[serial].tolist()
+    # It reaches back to the oldest final observation that is kept, and always holds the newest steps.
+    ends = np.flatnonzero(ended)
+    oldest = max(total - CAPACITY, min(ends[-finals], total - NUM_ENVS) if len(ends) >= finals else 0, 0)
+    assert set(serial) == set(range(oldest, total))
+
+
 def test_sampling_is_uniform():
     buffer = filled(random_history(0, 9))
-    windows = jax.jit(lambda key: sample_windows(buffer, key, (40_000,), NUM_ENVS, 1))(jax.random.key(0))
+    windows = jax.jit(lambda key: sample_windows(buffer, key, (40_000,), jnp.zeros(NUM_ENVS), 1))(
+        jax.random.key(0)
+    )
     counts = np.unique(windows.observation, return_counts=True)[1]
     assert len(counts) == CAPACITY
     assert stats.chisquare(counts).pvalue > 1e-3
@@ -118,15 +141,17 @@ def test_old_rows_are_normalised_by_the_latest_statistics():
     assert_close(np.unique(batch.reward), np.arange(3) / state.return_moments.std)
 
 
-def test_minatar_frames_are_stored_as_bytes():
+def test_minatar_frames_are_stored_as_bytes_and_once():
     state = jax.eval_shape(jaxrl.dqn("Breakout-MinAtar").init, jax.random.key(0))
-    rows = state.collector.buffer.rows.arrays
-    assert rows.observation.dtype == rows.next_observation.dtype == np.uint8
+    frames = [leaf for leaf in jax.tree.leaves(state.collector.buffer) if leaf.ndim == 4]
+    assert {leaf.dtype.name for leaf in frames} == {"uint8"}
+    assert sum(leaf.shape[0] for leaf in frames) <= 1.125 * state.settings.buffer_size
 
 
-@pytest.mark.parametrize("members", [None, 2])
-def test_updates_never_copy_or_scan_the_buffer(members):
-    algo = jaxrl.dqn(Clock(), buffer_size=999_983, learning_starts=0, hidden_sizes=(), n_step=2)
+@pytest.mark.parametrize(("members", "compact"), [(None, False), (2, False), (None, True), (2, True)])
+def test_updates_never_copy_or_scan_the_buffer(members, compact):
+    sizes = {"buffer_size": 999_983, "learning_starts": 0, "hidden_sizes": (), "n_step": 2}
+    algo = jaxrl.dqn(Clock(), compact_replay=compact, **sizes)
     init, update, key = algo.init, algo.update, jax.random.key(0)
     if members:
         init, update, key = jax.vmap(init), jax.vmap(update), jax.random.split(key, members)

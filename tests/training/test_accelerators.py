@@ -27,7 +27,7 @@ SHORT = {"env_params": {"max_steps_in_episode": 25}}
 CASES = {
     "ppo": ("CartPole-v1", SMALL | TINY, 32 * 5, 2),
     "sac": ("Pendulum-v1", REPLAY | SHORT, 150, 1),
-    "dqn": ("CartPole-v1", REPLAY, 150, 2),
+    "dqn": ("CartPole-v1", REPLAY | {"compact_replay": True}, 150, 2),
     "cem": ("CartPole-v1", TINY | SHORT | {"num_envs": 6}, 600, 2),
 }
 
@@ -49,7 +49,7 @@ def test_training_is_as_on_a_cpu_wherever_the_chunks_fall(name):
 
 @pytest.mark.parametrize("device", [hardware.current(), GPU], ids=["here", "gpu"])
 def test_a_fault_inside_a_block_leaves_the_state_of_the_update_before_with_its_replay(device):
-    algo = jaxrl.dqn(Fuse(), **REPLAY, decay_steps=200)
+    algo = jaxrl.dqn(Fuse(), **REPLAY, decay_steps=200, compact_replay=device is GPU)
     with hardware.assume(device):
         with pytest.raises(jaxrl.NonFiniteError, match="reward at step 110") as caught:
             train(algo, 200, sweep={"nan_at": [55, 5000]}, devices=1)
@@ -83,10 +83,9 @@ def test_physics_has_full_precision_and_networks_do_not():
     assert physical.count("DEFAULT") == len(plain) and "HIGHEST" in physical
 
 
-def test_an_allocator_without_statistics_sets_no_limit(monkeypatch):
+def test_an_allocator_without_statistics_sets_no_limit():
     device = SimpleNamespace(platform="gpu", memory_stats=lambda: None)
-    monkeypatch.setattr(jax, "local_devices", lambda: [device])
-    assert memory.capacity([device]) > 2**50
+    assert memory.capacity(device) > 2**50
 
 
 def test_bfloat16_on_a_card_without_it_rounds_the_same_operands():

@@ -5,6 +5,7 @@ import signal
 import socket
 import time
 
+import numpy as np
 import pytest
 
 import jaxrl
@@ -41,29 +42,40 @@ def test_one_run_sharded_over_four_devices_matches_one_device(name, tmp_path):
     assert_same_to_rounding(run, train(algo, 192, devices=1))
 
 
+def on_both(arguments, tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    flags = ["--coordinator", address, "--num-processes", 2, "--process-id"]
+    local = {"JAX_COORDINATOR_BIND_ADDRESS": address}
+    processes = [command([*arguments, *flags, index], tmp_path / "cache", **local) for index in range(2)]
+    try:
+        return [finish(process)[0] for process in processes]
+    finally:
+        processes[1].kill()
+
+
 @pytest.mark.parametrize("seeds", [1, 3])
 def test_two_hosts_match_one(seeds, tmp_path):
-    def on_both(arguments):
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            address = f"127.0.0.1:{probe.getsockname()[1]}"
-        flags = ["--coordinator", address, "--num-processes", 2, "--process-id"]
-        processes = [command([*arguments, *flags, index], tmp_path / "cache") for index in range(2)]
-        try:
-            return [finish(process)[0] for process in processes]
-        finally:
-            processes[1].kill()
-
     first_steps = 128 if seeds == 1 else 64
     flags = ["--seeds", seeds, "--steps", first_steps, "--decay-steps", 128, "--out", tmp_path / "run"]
-    outputs = on_both([*PPO, *flags])
+    outputs = on_both([*PPO, *flags], tmp_path)
     assert ["Mean greedy return" in output for output in outputs] == [True, False]
     assert len(list((tmp_path / "run/tensorboard").iterdir())) == 1
     if first_steps < 128:
-        on_both(["resume", tmp_path / "run", "--steps", 128, "--quiet"])
+        on_both(["resume", tmp_path / "run", "--steps", 128, "--quiet"], tmp_path)
     run = jaxrl.load(tmp_path / "run")
     assert len(run.summary["devices"]) == 2
     assert_same_to_rounding(run, train(steps=128, seeds=seeds, devices=1))
+
+
+def test_two_hosts_each_take_a_program_of_a_static_sweep(tmp_path):
+    flags = ["--sweep", "num_epochs=1,2", "--steps", 64, "--decay-steps", 128, "--out", tmp_path / "run"]
+    on_both([*PPO, *flags], tmp_path)
+    on_both(["resume", tmp_path / "run", "--steps", 128, "--quiet"], tmp_path)
+    run, alone = jaxrl.load(tmp_path / "run"), train(steps=128, sweep={"num_epochs": [1, 2]})
+    assert len(run.summary["devices"]) == 2 and np.isfinite(run.returns).all()
+    assert_close([state.params for state in run.state], [state.params for state in alone.state], atol=2e-4)
 
 
 def test_a_kill_then_ctrl_c_end_in_the_unbroken_result_and_reuse_the_cache(tmp_path):

@@ -3,7 +3,9 @@ import os
 import shutil
 import signal
 import sys
+from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,9 +14,10 @@ import jaxrl
 from jaxrl.algorithms import ALGORITHMS
 from jaxrl.algorithms import recipe as recipe_module
 from jaxrl.storage import checkpoints
-from jaxrl.training import loop, run_folder
+from jaxrl.training import loop, run_folder, waves
 from jaxrl.training.config import build
-from tests.training.common import SMALL, assert_identical, small_ppo, train
+from tests.toys import assert_close
+from tests.training.common import SMALL, assert_identical, leaves, small_ppo, train
 
 REPLAY = {"buffer_size": 64, "batch_size": 8, "learning_starts": 16, "num_steps": 8, "gradient_steps": 2}
 ON_POLICY = {"num_envs": 4, "num_steps": 8}
@@ -89,7 +92,7 @@ def test_resuming_a_finished_run_does_nothing(tmp_path):
 
 def test_a_death_before_the_first_checkpoint_resumes_from_the_start(tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(MemoryError):
-        patch.setattr(loop.Loop, "_train", lambda *_: (_ for _ in ()).throw(MemoryError))
+        patch.setattr(loop.Loop, "train", lambda *_: (_ for _ in ()).throw(MemoryError))
         train(out=tmp_path)
     assert_identical(jaxrl.resume(tmp_path, algo=small_ppo(), progress=False).state, train().state)
 
@@ -131,18 +134,64 @@ def test_another_algorithm_is_refused_by_name(tmp_path):
     assert (tmp_path / "summary.json").read_text() == summary
 
 
-def test_a_truncated_or_newer_checkpoint_is_named_and_the_earlier_one_still_serves(tmp_path, monkeypatch):
-    unbroken = train(out=tmp_path / "run", checkpoint_seconds=0)
-    older, newest = sorted((tmp_path / "run/checkpoints").iterdir())
-    with monkeypatch.context() as patch, pytest.raises(jaxrl.ConfigError, match=r"format version 2.*Upgrade"):
-        patch.setattr(checkpoints, "FORMAT_VERSION", 0)
-        jaxrl.resume(tmp_path / "run", 640, algo=small_ppo())
-    largest = max((path for path in newest.rglob("d/*")), key=lambda path: path.stat().st_size)
-    os.truncate(largest, largest.stat().st_size // 2)
-    with pytest.raises(jaxrl.ConfigError, match=f"truncated or damaged.*resume from checkpoint {older.name}"):
-        jaxrl.resume(tmp_path / "run", 640, algo=small_ppo())
-    newest.rename(tmp_path / "damaged")
-    assert jaxrl.resume(tmp_path / "run", 321, algo=small_ppo(), progress=False).returns == unbroken.returns
+@pytest.mark.parametrize("damage", ["flipped bit", "truncated", "missing"])
+def test_a_damaged_checkpoint_is_named_and_the_one_before_serves(damage, tmp_path):
+    unbroken = train(out=tmp_path, checkpoint_seconds=0)
+    older, newest = sorted((tmp_path / "checkpoints").iterdir())
+
+    def spoil(checkpoint):
+        largest = max(checkpoint.rglob("d/*"), key=lambda path: path.stat().st_size)
+        data = bytearray(largest.read_bytes())
+        data[len(data) // 2] ^= 1
+        largest.write_bytes(data[: len(data) // 2] if damage == "truncated" else data)
+        if damage == "missing":
+            largest.unlink()
+
+    spoil(newest)
+    kept = shutil.copytree(tmp_path, tmp_path.with_name(f"{tmp_path.name}-copy"))
+    with pytest.warns(UserWarning, match=f"{newest.name} is truncated or damaged.*checkpoint {older.name}"):
+        resumed = jaxrl.resume(tmp_path, 321, algo=small_ppo(), progress=False)
+    assert_identical(resumed.state, unbroken.state)
+    spoil(kept / "checkpoints" / older.name)
+    with pytest.raises(jaxrl.ConfigError, match=r"truncated or damaged.*truncated or damaged"):
+        jaxrl.resume(kept, 321, algo=small_ppo())
+
+
+def test_a_newer_checkpoint_is_refused(tmp_path, monkeypatch):
+    train(out=tmp_path)
+    monkeypatch.setattr(checkpoints, "FORMAT_VERSION", 0)
+    with pytest.raises(jaxrl.ConfigError, match=r"format version 2.*Upgrade"):
+        jaxrl.resume(tmp_path, 640, algo=small_ppo())
+
+
+def test_a_callback_stops_a_run_which_is_evaluated_saved_and_can_go_on(tmp_path):
+    run = train(out=tmp_path, callback=lambda point: point["env_steps"].max() < 96)
+    saved = jaxrl.load(tmp_path)
+    assert saved.summary["status"] == "stopped" and saved.env_steps.tolist() == [96]
+    assert saved.returns == run.returns == train(small_ppo().rebuild(decay_steps=320), 96).returns
+    resumed = jaxrl.resume(tmp_path, algo=small_ppo(), progress=False, callback=lambda point: 0)
+    assert_identical(resumed.state, train().state)
+
+
+def test_large_states_are_saved_and_read_in_place_on_another_number_of_devices(tmp_path, monkeypatch):
+    monkeypatch.setattr(waves, "MOST_COPIED_BYTES", 0)
+    monkeypatch.setattr(checkpoints, "_PIECE_BYTES", 256)
+    algo = jaxrl.dqn("CartPole-v1", preset=False, hidden_sizes=(8,), decay_steps=200, **REPLAY)
+    first = train(algo, 96, seeds=3, out=tmp_path)
+    assert_identical(jaxrl.load(tmp_path).state, first.state)
+    jaxrl.resume(tmp_path, 144, algo=algo, progress=False, devices=1)
+    resumed = jaxrl.resume(tmp_path, 192, algo=algo, progress=False)
+    assert_close(leaves(resumed.state), leaves(train(algo, 192, seeds=3).state), atol=1e-5)
+
+
+@pytest.mark.parametrize("url", ["gs://bucket/run", Path("s3://bucket/run")])
+def test_a_url_is_refused_with_the_way_to_mount_it(url, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    policy = small_ppo().policy(jax.eval_shape(small_ppo().init, jax.random.key(0)))
+    for use in (lambda path: train(out=path), jaxrl.resume, jaxrl.load, policy.save):
+        with pytest.raises(jaxrl.ConfigError, match="Mount the bucket"):
+            use(url)
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_folder_is_never_overwritten_or_shared(tmp_path):
