@@ -76,12 +76,13 @@ def main(steps: int = 20_000_000, seeds: int = 1) -> None:
         subprocess.run(resume, check=True)
         subprocess.run(command(*flags, whole), check=True)
         one, other = (checkpoints.load_latest(folder / "checkpoints") for folder in (broken, whole))
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
     same = one.keys() == other.keys() and all(
         np.array_equal(one[name], other[name], equal_nan=True) for name in one
     )
     print(
-        f"{KILLS} kills, one before the first checkpoint, {during_saves} during a save and {KILLS // 5} with a "
-        f"flipped bit. Peak {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**10:,.0f} MiB. "
+        f"{KILLS} kills, one before the first checkpoint, {during_saves} during a save and {KILLS // 5} "
+        f"with a flipped bit. Peak {peak / 2**10:,.0f} MiB. "
         f"The newest checkpoint was at most {max(ages):.2f} s old, with an interval of {INTERVAL} s. "
         f"Identical to the unbroken run: {same}."
     )

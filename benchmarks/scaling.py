@@ -2,7 +2,7 @@
 
     python -m benchmarks.scaling [CASE or PREFIX ...]
 
-Each case has a process of its own, with no compilation cache. "programs-500" takes about an hour on two cores.
+Each case has a process of its own, with no compilation cache. "programs-500" takes over an hour on two cores.
 """
 
 import functools
@@ -51,7 +51,7 @@ def search(count: int) -> str:
 
 def programs(count: int) -> str:
     """Static combinations, saved. It gives the memory maps too, of which Linux allows 65,530."""
-    grid = itertools.product(range(2, 42), (1, 2, 4, 8), (16, 32, 64, 128))
+    grid = itertools.product((2, 4, 8, 10, *range(11, 40)), (1, 2, 4, 8), (16, 32, 64, 128))
     sweep = [{"num_epochs": a, "num_minibatches": b, "hidden_sizes": (c, c)} for a, b, c in grid][:count]
     maps, began, first = [0], time.perf_counter(), []
 
@@ -98,7 +98,7 @@ def evaluations(count: int) -> str:
 
 
 def saving(rows: int) -> str:
-    """Four members' full replay buffers: the peak of training alone, and then with a save and a resume."""
+    """Four members with replay buffers: the peak of training alone, and then with a save and a resume."""
     sizes = {"buffer_size": rows, "learning_starts": 50_000, "num_envs": 16}
     algo = jaxrl.dqn("Breakout-MinAtar", preset=False, **sizes)
     jaxrl.train(algo, 51_200, seeds=4, **_QUIET)
@@ -107,13 +107,14 @@ def saving(rows: int) -> str:
         jaxrl.train(algo, 51_200, seeds=4, out=folder, **_QUIET)
         saved = _peak_mib()
         jaxrl.resume(folder, 52_480, algo=algo, progress=False)
-    return f"training {alone:,.0f} MiB; a save {saved / alone:.2f} times that, a resume {_peak_mib() / alone:.2f}"
+    ratios = f"with a save {saved / alone:.2f} times that, with a resume {_peak_mib() / alone:.2f}"
+    return f"training {alone:,.0f} MiB; {ratios}"
 
 
 _SIZES = {
     steps: (500_000, 5_000_000),
     search: (100, 1000),
-    programs: (50, 500),
+    programs: (64, 500),
     together: (1, 2),
     trials: (10, 100),
     evaluations: (100, 1000),
