@@ -14,7 +14,7 @@ import numpy as np
 
 import jaxrl
 from jaxrl import files
-from jaxrl.reports import tables
+from jaxrl.reports import markup, tables
 from jaxrl.reports.plots import plot
 from jaxrl.storage.summaries import FORMAT_VERSION
 from jaxrl.training.curves import POINTS
@@ -44,7 +44,7 @@ def save_run(folder: Path, settings: int, seeds: int) -> None:
     facts = {"format_version": FORMAT_VERSION, "status": "finished", "compile_seconds": 0, "train_seconds": 0}
     write_start(folder, facts | {"config": config, "members": members})
     curves = tables.curves(columns, [index % seeds for index in range(count)])
-    files.write_text(folder / "curves.csv", tables.to_csv(curves))
+    files.write_text(folder / "curves.csv", markup.to_csv(curves))
 
 
 def main() -> None:

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 from jaxrl.errors import ConfigError, NonFiniteError
 
 if TYPE_CHECKING:
-    from jaxrl import collectors, envs, learners, networks, ops, testing
+    from jaxrl import collectors, envs, learners, networks, ops, testing, wrappers
     from jaxrl.algorithms import a2c, cem, ddpg, dqn, ppo, pqn, sac, td3, trpo
     from jaxrl.algorithms.algorithm import Algorithm, State
     from jaxrl.algorithms.recipe import algorithm
     from jaxrl.benchmarking.jobs import benchmark
     from jaxrl.envs.check import check_env
     from jaxrl.networks.policy import Policy, load_policy
+    from jaxrl.reports.comparison import Comparison, compare
     from jaxrl.reports.exporting import export
     from jaxrl.reports.plots import plot
     from jaxrl.reports.video import render
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 __version__ = "0.3.0.dev0"
 
 # Names load on first use, so that `jaxrl --help` does not wait for JAX.
-_SUBPACKAGES = ("collectors", "envs", "learners", "networks", "ops", "testing")
+_SUBPACKAGES = ("collectors", "envs", "learners", "networks", "ops", "testing", "wrappers")
 _HOMES = {
     "algorithms": ("a2c", "cem", "ddpg", "dqn", "pqn", "ppo", "sac", "td3", "trpo"),
     "algorithms.algorithm": ("Algorithm", "State"),
@@ -36,6 +37,7 @@ _HOMES = {
     "benchmarking.jobs": ("benchmark",),
     "envs.check": ("check_env",),
     "networks.policy": ("Policy", "load_policy"),
+    "reports.comparison": ("Comparison", "compare"),
     "reports.exporting": ("export",),
     "reports.plots": ("plot",),
     "reports.video": ("render",),

@@ -15,6 +15,7 @@ _COMMANDS = {
     "resume": "Continue or extend a saved run.",
     "eval": "Evaluate the policy of a saved run.",
     "plot": "Draw the learning curves of one saved run, or compare several.",
+    "compare": "Compare algorithms over tasks, from saved runs.",
     "render": "Write a GIF of one episode of a saved run's policy.",
     "export": "Write a saved run's policy as a program that runs without jaxrl.",
     "bench": "Time a job, as in: jaxrl bench ppo CartPole-v1. Alone, try this machine and its GPU.",

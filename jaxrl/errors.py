@@ -1,6 +1,7 @@
 """The errors that jaxrl raises on purpose."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -39,3 +40,12 @@ def unknown_name(kind: str, name: object, known: Iterable[object]) -> ConfigErro
     else:
         hint = f"Choose from: {', '.join(sorted(by_lowercase.values())) or '(there are none)'}."
     return ConfigError(f"Unknown {kind} {name!r}. {hint}")
+
+
+def import_extra(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ConfigError(
+            f'This needs jaxrl[{extra}] ({error}). In a clone of jaxrl, run: pip install ".[{extra}]"'
+        ) from error

@@ -44,7 +44,7 @@ def names(tmp_path, monkeypatch):
     plt.close("all")
 
 
-@pytest.mark.parametrize("page", filter(blocks_of, PAGES), ids=lambda path: path.name)
+@pytest.mark.parametrize("page", list(filter(blocks_of, PAGES)), ids=lambda path: path.name)
 def test_examples_run(page, names, monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb", wandb := mock.MagicMock())
     # An example that leaves its budget to a preset gets a small one.

@@ -54,6 +54,15 @@ class Clock(environment.Environment):
         return self.get_obs(state, params), state, action.sum(), state.time >= params.ends_at, {}
 
 
+class Spy(Clock):
+    """Its `info` has minus the time, under several names."""
+
+    def step_env(self, key, state, action, params):
+        observation, state, *outcome, _ = super().step_env(key, state, action, params)
+        info = dict.fromkeys(("last", "max", "mean", "sum"), -state.time) | {"pair": jnp.zeros(2)}
+        return observation, state, *outcome, info
+
+
 def assert_close(actual, expected, rtol=1e-5, atol=1e-6):
     """Two pytrees have one structure, the same shapes and close values."""
 

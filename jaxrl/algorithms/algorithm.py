@@ -9,11 +9,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import ops
+from jaxrl.algorithms.schedules import Schedules, values_at, with_env_params, with_settings
 from jaxrl.batches import Metrics, Params
 from jaxrl.collectors.base import Collector, CollectorState, bounds_for
 from jaxrl.envs.adapter import Env
 from jaxrl.envs.bounds import Bounds
 from jaxrl.envs.parameters import replace_params
+from jaxrl.errors import ConfigError
 from jaxrl.execution import XLA, Backend
 from jaxrl.execution.backend import Fused
 from jaxrl.learners.base import Learner, LearnerState
@@ -64,6 +66,7 @@ class Algorithm(NamedTuple):
     """Those that were replaced, such as `network` and `loss`."""
     rebuild: Callable[..., "Algorithm"]
     """(**options) -> the same algorithm with those options changed."""
+    scheduled: tuple[str, ...] = ()
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -79,7 +82,7 @@ class Algorithm(NamedTuple):
 
 
 def join(
-    env: Env, collector: Collector, learner: Learner, backend: Backend
+    env: Env, collector: Collector, learner: Learner, backend: Backend, schedules: Schedules
 ) -> tuple[Callable, Callable, Callable]:
     """An algorithm's `init`, `update` and `policy`."""
 
@@ -93,24 +96,36 @@ def join(
         return State(collecting, learning.replace(steps=jax.tree.map(jnp.copy, collecting.steps)))
 
     def init(key: Array, *, env_params: Mapping[str, Any] = {}, **traced: Any) -> State:
-        refuse_unused(traced, collector.unused)
+        refuse_unused(traced, {**collector.unused, **dict.fromkeys(schedules, "beside its schedule")})
         params = replace_params(env.params, env_params)
         env.refuse_unread(env_params if isinstance(env_params, Mapping) else ())
         collector_key, learner_key = jax.random.split(key)
         learning = learner.init(learner_key, **traced)
         untrained = make_policy(learning, None, bounds_for(env, params, learning.settings))
-        return joined(collector.init(collector_key, params, untrained, learning.settings), learning)
+        first = with_env_params(params, values_at(schedules, ops.Counter.of(0)))
+        collecting = collector.init(collector_key, first, untrained, learning.settings)
+        if first is not params:
+            collecting = collecting.replace(env_params=env.traced_params(params), bounds=untrained.bounds)
+        return joined(collecting, learning)
 
     def policy(state: State) -> Policy:
         return make_policy(state.learner, state.collector.observation_moments, state.collector.bounds)
 
     def update(state: State) -> tuple[State, Metrics]:
-        acting, learning = policy(state), _on(backend, state.learner)
+        scheduled, own_params = values_at(schedules, state.env_steps), state.collector.env_params
+        learning = state.learner.replace(settings=with_settings(state.settings, scheduled))
+        # A curriculum holds only within an update, so evaluation meets the environment's own parameters.
+        collecting = state.collector.replace(env_params=with_env_params(own_params, scheduled))
+        acting, learning = policy(State(collecting, learning)), _on(backend, learning)
         if learner.acting_params is not None:
             acting = acting.replace(params=learner.acting_params(learning))
-        collecting, batch, episodes = collector.collect(state.collector, acting, learning.settings)
+        collecting, batch, episodes = collector.collect(collecting, acting, learning.settings)
         learning, losses = learner.update(learning, batch)
-        return joined(collecting, _on(XLA, learning)), episodes | losses
+        for name in env.info_metrics.keys() & {*losses, *scheduled}:
+            raise ConfigError(f"The info metric {name!r} has the name of one of the algorithm's own.")
+        return joined(
+            collecting.replace(env_params=own_params), _on(XLA, learning)
+        ), scheduled | episodes | losses
 
     if isinstance(backend, Fused):
         return init, backend.prepare(update, jax.eval_shape(lambda: init(jax.random.key(0)))), policy

@@ -43,6 +43,7 @@ def trpo(env: Env, settings: TRPO, **parts: Any) -> Pair:
     """Trust region policy optimisation, for discrete or continuous actions."""
     if settings.sampling == "single_path":
         return collectors.rollout(env, settings), learners.trpo(*env.spaces, settings, **parts)
+    _check_has_no_critic(env, "sampling='vine'")
     for name in parts.keys() - {"network"}:
         raise ConfigError(
             f"{name}= has no effect with sampling='vine', which has no critic and its own loss."
@@ -53,6 +54,7 @@ def trpo(env: Env, settings: TRPO, **parts: Any) -> Pair:
 @algorithm(CEM, action_defaults)
 def cem(env: Env, settings: CEM, **parts: Any) -> Pair:
     """The cross-entropy method, for discrete or continuous actions."""
+    _check_has_no_critic(env, "cem")
     if settings.search == "episodes":
         learner = learners.cem(*env.spaces, settings, max_steps=episode_limit(env, settings), **parts)
         return collectors.episodes(env, settings), learner
@@ -83,13 +85,20 @@ def sac(env: Env, settings: SAC, **parts: Any) -> Pair:
 @algorithm(DQN)
 def dqn(env: Env, settings: DQN, **parts: Any) -> Pair:
     """Double deep Q-learning, for discrete actions."""
+    _check_has_no_critic(env, "dqn")
     return collectors.replay(env, settings), learners.dqn(*env.spaces, settings, **parts)
 
 
 @algorithm(PQN)
 def pqn(env: Env, settings: PQN, **parts: Any) -> Pair:
     """Q(lambda) on parallel environments with no replay, for discrete actions."""
+    _check_has_no_critic(env, "pqn")
     return collectors.rollout(env, settings), learners.pqn(*env.spaces, settings, **parts)
+
+
+def _check_has_no_critic(env: Env, name: str) -> None:
+    if env.critic_only:
+        raise ConfigError(f"critic_only needs a critic apart from the policy, and {name} has none.")
 
 
 def _with_rollout(env: Env, settings: PPO | A2C, learner: learners.Learner) -> Pair:

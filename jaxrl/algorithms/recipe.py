@@ -2,13 +2,15 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from jaxrl.algorithms.algorithm import Algorithm, join
+from jaxrl.algorithms.schedules import first_values
 from jaxrl.collectors.base import Collector
 from jaxrl.envs.adapter import Env
 from jaxrl.envs.make import make_env
+from jaxrl.envs.parameters import ENV_PREFIX
 from jaxrl.envs.spaces import Box
 from jaxrl.errors import ConfigError
 from jaxrl.execution import choose_backend
@@ -19,7 +21,7 @@ from jaxrl.settings import Rule, Settings, refuse_unused
 DEFAULT_STEPS = 500_000
 PARTS = ("network", "critic", "target", "optimizer", "loss")
 _USAGE = """
-{}(env, *, env_params, env_kwargs, preset=True, backend="auto", **parts, **settings)
+{}(env, *, env_params, env_kwargs, info_metrics, critic_only, preset=True, backend="auto", **parts, **settings)
 
 The settings, with their defaults before any preset:"""
 
@@ -49,6 +51,8 @@ class Recipe:
         *,
         env_params: Any = None,
         env_kwargs: Mapping[str, Any] | None = None,
+        info_metrics: Mapping[str, str] | None = None,
+        critic_only: Sequence[str] | None = None,
         preset: bool | SavedSettings = True,
         backend: str = "auto",
         **options: Any,
@@ -58,9 +62,16 @@ class Recipe:
         preset = preset if isinstance(preset, SavedSettings) else Rule("preset", bool).parse(preset)
         for name in options.keys() & {"steps", "seeds", "seed", "sweep", "out"}:
             raise ConfigError(f"{name} is an argument of jaxrl.train, not a setting of the algorithm.")
-        adapted = make_env(env, env_params, env_kwargs)
+        if isinstance(env_params, Mapping):
+            options |= {ENV_PREFIX + name: x for name, x in env_params.items() if callable(x)}
+            env_params = {name: x for name, x in env_params.items() if not callable(x)} or None
+        adapted = make_env(env, env_params, env_kwargs).reading(info_metrics, critic_only)
         part_names = [name for name in PARTS if name not in self.settings_class.rules()]
-        given = {name: value for name, value in options.items() if name not in part_names}
+        schedules = {name: x for name, x in options.items() if callable(x) and name not in part_names}
+        given = {name: x for name, x in options.items() if name not in (*part_names, *schedules)}
+        given |= first_values(schedules, self.settings_class, adapted)
+        if "learning_rate" in schedules and given.setdefault("final_rate_fraction", 1.0) != 1:
+            raise ConfigError("final_rate_fraction has no effect beside a schedule of learning_rate.")
         parts = {name: options[name] for name in part_names if options.get(name) is not None}
         tuned = dict(preset) if isinstance(preset, SavedSettings) else {}
         tuned |= self._preset(adapted.name, given) if preset is True and adapted.is_stock else {}
@@ -73,8 +84,9 @@ class Recipe:
         unused |= {**collector.unused, **learner.unused}
         refuse_unused(given, unused)
         can_share = collector.learned_whole and not chosen.uses_kernels
+        read = {"info_metrics": info_metrics, "critic_only": critic_only}
         return Algorithm(
-            *join(adapted, collector, learner, chosen),
+            *join(adapted, collector, learner, chosen, schedules),
             steps_per_update=collector.steps_per_update,
             initial_steps=collector.initial_steps,
             shared_rows=collector.steps_per_update // learner.minibatches if can_share else 0,
@@ -87,7 +99,8 @@ class Recipe:
             recipe=self,
             default_steps=default_steps,
             parts=tuple(parts),
-            rebuild=functools.partial(self, adapted, preset=preset, backend=backend, **options),
+            rebuild=functools.partial(self, adapted, preset=preset, backend=backend, **read, **options),
+            scheduled=tuple(schedules),
         )
 
     def variant(

@@ -13,7 +13,7 @@ import psutil
 
 from jaxrl import files
 from jaxrl.errors import ConfigError
-from jaxrl.reports import tables
+from jaxrl.reports import markup
 
 FORMAT_VERSION = 1
 _LIBRARIES = ("jaxrl", "jax", "jaxlib", "flax", "optax", "distrax", "gymnax", "numpy", "triton", "rejax")
@@ -61,7 +61,7 @@ def save(table: pd.DataFrame, path: files.PathLike) -> None:
     else:
         facts = pd.json_normalize(table.attrs).iloc[0]
         cells = {name: json.dumps(x) if isinstance(x, list) else x for name, x in facts.items()}
-        text = tables.to_csv(table.assign(**cells))
+        text = markup.to_csv(table.assign(**cells))
     files.write_text(Path(path).expanduser(), text)
 
 

@@ -1,5 +1,6 @@
 """What every collector keeps: environments, normalisers, episode statistics and a step count."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,8 +11,9 @@ from jax import Array
 
 from jaxrl import ops
 from jaxrl.batches import Metrics, Node
-from jaxrl.envs.adapter import Env
+from jaxrl.envs.adapter import Env, Step
 from jaxrl.envs.bounds import Bounds, SoftBounds
+from jaxrl.envs.info import accumulate
 from jaxrl.networks.policy import Policy
 from jaxrl.settings import Settings
 from jaxrl.settings.shared import CollectorSettings
@@ -23,10 +25,14 @@ class EpisodeTotals(NamedTuple):
     episode_return: Array
     length: Array
     discounted_return: Array
+    info: Metrics
 
-    def add(self, reward: Array, gamma: Array) -> "EpisodeTotals":
+    def add(self, env: Env, step: Step, gamma: Array) -> "EpisodeTotals":
         return EpisodeTotals(
-            self.episode_return + reward, self.length + 1, gamma * self.discounted_return + reward
+            self.episode_return + step.reward,
+            self.length + 1,
+            gamma * self.discounted_return + step.reward,
+            accumulate(env.info_metrics, self.info, step.info, self.length),
         )
 
 
@@ -78,6 +84,7 @@ def start_envs(
         # Centre the first batch at least. With a count of zero, real statistics replace these.
         moments = ops.init_moments(observation.shape[1:])
         moments = moments._replace(mean=observation.mean(0, dtype=jnp.float32))
+    zeros = functools.partial(jnp.zeros, settings.num_envs, jnp.float32)
     return CollectorState(
         key=keys[0],
         steps=ops.Counter.of(0),
@@ -85,20 +92,27 @@ def start_envs(
         bounds=bounds_for(env, env_params, settings),
         env_state=env_state,
         observation=observation,
-        totals=EpisodeTotals(*(jnp.zeros(settings.num_envs, jnp.float32) for _ in EpisodeTotals._fields)),
-        episode_means={name: jnp.zeros((), jnp.float32) for name in ("episode_return", "episode_length")},
+        totals=EpisodeTotals(zeros(), zeros(), zeros(), {name: zeros() for name in env.info_metrics}),
+        episode_means={name: jnp.zeros((), jnp.float32) for name in episode_metrics(env)},
         observation_moments=moments,
     )
 
 
-def record_episodes(state: S, returns: Array, lengths: Array, ended: Array) -> tuple[S, Metrics]:
+def episode_metrics(env: Env) -> tuple[str, ...]:
+    """The metrics that are means over episodes."""
+    return "episode_return", "episode_length", *env.info_metrics
+
+
+def record_episodes(
+    state: S, returns: Array, lengths: Array, info: Metrics, ended: Array
+) -> tuple[S, Metrics]:
     """Means over the episodes that `ended`. If none did, the last means stand."""
     episodes = ended.sum(dtype=jnp.float32)
     means = {
         name: jnp.where(
             episodes > 0, jnp.sum(values, where=ended) / jnp.maximum(episodes, 1), state.episode_means[name]
         )
-        for name, values in (("episode_return", returns), ("episode_length", lengths))
+        for name, values in (("episode_return", returns), ("episode_length", lengths), *info.items())
     }
     return state.replace(episode_means=means), {**means, "episodes": episodes}
 

@@ -13,6 +13,7 @@ from jaxrl.batches import Episodes, Metrics, Params, Scored
 from jaxrl.collectors.base import Collector, CollectorState, record_episodes, record_observations, start_envs
 from jaxrl.collectors.play import Played, Player, play, start_players
 from jaxrl.envs.adapter import Env
+from jaxrl.envs.legacy import time_limit
 from jaxrl.errors import ConfigError
 from jaxrl.execution import choose_backend
 from jaxrl.networks.exploration import choose_action, draw_noise, sample_with
@@ -25,7 +26,7 @@ from jaxrl.settings.shared import EpisodeSettings
 _NORMALIZER_STEPS = 1024
 
 
-def episode_returns(
+def play_policy(
     env: Env,
     policy: Policy,
     key: Array,
@@ -35,8 +36,8 @@ def episode_returns(
     max_steps: int,
     greedy: bool,
     backend: str = "auto",
-) -> tuple[Array, Array]:
-    """The undiscounted return of each of `episodes` episodes, and whether `max_steps` cut it off."""
+) -> Played:
+    """`episodes` episodes of one policy, for its evaluation."""
 
     def act(key: Array, time: Array, observation: Array, memory: Array | None = None) -> Any:
         distribution, memory = policy.forward(observation, memory)
@@ -47,10 +48,9 @@ def episode_returns(
     players = start_players(env, keys[0], env_params, keys[1:])._replace(
         memory=policy.initial_memory(episodes)
     )
-    played = play(
+    return play(
         env, act, players, env_params, policy.bounds, max_steps=max_steps, backend=choose_backend(backend)
     )
-    return played.episode_return, played.is_cut
 
 
 def episodes(env: Env, settings: EpisodeSettings) -> Collector:
@@ -107,7 +107,7 @@ def candidate_episodes(env: Env, settings: EpisodeSettings) -> Collector:
 
 
 def episode_limit(env: Env, settings: EpisodeSettings) -> int:
-    limit = settings.num_steps or getattr(env.params, "max_steps_in_episode", None)
+    limit = settings.num_steps or time_limit(env.source, env.params)
     if limit is None:
         raise ConfigError(f"{env.name} has no max_steps_in_episode. Set num_steps to cut its episodes.")
     return int(limit)
@@ -130,5 +130,5 @@ def _record(
         episode, time, _ = spread_steps(key, played.length, _NORMALIZER_STEPS)
         state = record_observations(state, observation[episode, time])
     lengths = played.length.astype(jnp.float32)
-    state, metrics = record_episodes(state, played.episode_return, lengths, lengths > 0)
+    state, metrics = record_episodes(state, played.episode_return, lengths, played.info, lengths > 0)
     return state, {**metrics, "reward": played.episode_return.sum() / steps}

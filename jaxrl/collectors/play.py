@@ -1,5 +1,6 @@
 """The loop that plays episodes to their ends. Evaluation, CEM and the vine's branches all use it."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,7 +9,9 @@ import jax.numpy as jnp
 from chex import ArrayTree
 from jax import Array
 
+from jaxrl.batches import Metrics
 from jaxrl.envs.adapter import Env, Randomness
+from jaxrl.envs.info import accumulate
 from jaxrl.envs.spaces import Bounds
 from jaxrl.execution import XLA, Backend
 from jaxrl.jaxprs import is_key
@@ -32,6 +35,7 @@ class Played(NamedTuple):
     records: Any
     is_cut: Array
     """Whether it was still going after `max_steps`."""
+    info: Metrics
 
 
 class _Progress(NamedTuple):
@@ -41,6 +45,7 @@ class _Progress(NamedTuple):
     alive: Array
     episode_return: Array
     length: Array
+    info: Metrics
 
 
 def start_players(env: Env, key: Array, env_params: ArrayTree, plans: ArrayTree) -> Player:
@@ -70,7 +75,7 @@ def play(
     drawn = jax.vmap(env.draw, (0, None))(players.key, env_params)
 
     def step(progress: _Progress, fixed: tuple[Randomness, Any], time: Array) -> tuple[_Progress, Any]:
-        (observation, env_state, memory, alive, total, length), (randomness, plan) = progress, fixed
+        (observation, env_state, memory, alive, total, length, info), (randomness, plan) = progress, fixed
         if memory is None:
             action = act(plan, time, observation)
         else:
@@ -79,15 +84,25 @@ def play(
         kept = result.reward, record(observation, action, result.reward)
         reward, row = jax.tree.map(lambda leaf: jnp.where(alive, leaf, jnp.zeros_like(leaf)), kept)
         goes_on = alive & ~(result.terminated | result.truncated)
-        return _Progress(
-            result.observation, result.state, memory, goes_on, total + reward, length + alive
-        ), row
+        new_info = accumulate(env.info_metrics, info, result.info, length)
+        totals = (
+            total + reward,
+            length + alive,
+            jax.tree.map(functools.partial(jnp.where, alive), new_info, info),
+        )
+        return _Progress(result.observation, result.state, memory, goes_on, *totals), row
 
     count, fixed = len(players.observation), (drawn, players.plan)
     totals = jnp.ones(count, bool), jnp.zeros(count, jnp.float32), jnp.zeros(count, jnp.int32)
-    start = _Progress(players.observation, players.env_state, players.memory, *totals)
+    start = _Progress(
+        players.observation,
+        players.env_state,
+        players.memory,
+        *totals,
+        dict.fromkeys(env.info_metrics, totals[1]),
+    )
     end, records = backend.play_rows(step, start, fixed, max_steps, lambda progress: progress.alive)
-    return Played(end.episode_return, end.length, records, end.alive)
+    return Played(end.episode_return, end.length, records, end.alive, end.info)
 
 
 def _at_time(randomness: Randomness, time: Array) -> Randomness:

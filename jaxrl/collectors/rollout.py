@@ -72,7 +72,7 @@ def run_envs(
             noise = recall(distribution, noise_memory, noise)
         action = sample_with(distribution, noise)
         result = env.step(randomness, env_state, action, state.env_params, state.bounds)
-        ended, totals = result.terminated | result.truncated, totals.add(result.reward, settings.gamma)
+        ended, totals = result.terminated | result.truncated, totals.add(env, result, settings.gamma)
         kept, memory = jax.tree.map(lambda leaf: jnp.where(ended, 0.0, leaf), (totals, memory))
         if noise_memory:
             noise_memory = noise_memory.after_step(noise, ended)
@@ -97,7 +97,7 @@ def record_rollout(state: S, raw: Rollout, totals: EpisodeTotals) -> tuple[S, Me
         moments = ops.update_moments(state.return_moments, totals.discounted_return)
         state = state.replace(return_moments=moments)
     state = record_observations(state, raw.observation)
-    state, metrics = record_episodes(state, totals.episode_return, totals.length, ended)
+    state, metrics = record_episodes(state, totals.episode_return, totals.length, totals.info, ended)
     return state, {**metrics, "reward": raw.reward.mean()}
 
 

@@ -90,8 +90,13 @@ def parse_sweep(text: str) -> tuple[str, list[str]]:
     return name, [value.strip() for value in re.findall(r"\s*\[[^\]]*\]|\s*\([^)]*\)|[^,]+", values)]
 
 
-def _split(text: str) -> tuple[str, str]:
+def parse_pair(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals:
         raise ConfigError(f"Expected NAME=VALUE, but got {text!r}.")
-    return name.strip().replace("-", "_"), value.strip()
+    return name.strip(), value.strip()
+
+
+def _split(text: str) -> tuple[str, str]:
+    name, value = parse_pair(text)
+    return name.replace("-", "_"), value

@@ -6,7 +6,7 @@ from typing import Any
 
 import jaxrl
 from jaxrl.commands import session
-from jaxrl.commands.flags import add_env
+from jaxrl.commands.flags import add_env, env_name
 from jaxrl.errors import ConfigError
 
 
@@ -15,6 +15,7 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     parser.add_argument("--steps", metavar="N", help="A new total budget. [the run's own]")
     parser.add_argument("--backend", metavar="auto|xla|fused", help="What runs the updates. [the run's own]")
     add_env(parser)
+    parser.add_argument("--eval-env", type=env_name, metavar="ENV", help="Again, if it was MODULE:NAME.")
     session.add_flags(parser)
     flags = parser.parse_args(arguments)
     session.join_hosts(flags)
@@ -25,6 +26,7 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
             flags.folder,
             flags.steps,
             algo=algo,
+            eval_env=flags.eval_env,
             backend=flags.backend,
             progress=not flags.quiet,
             devices=flags.devices,

@@ -24,6 +24,13 @@ _TABLE_FLAGS = {
         "NAME=X",
         "Pass to the environment's constructor.",
     ),
+    "info_metrics": (
+        "--info-metrics",
+        flags.parse_pair,
+        "NAME=last|sum|mean|max",
+        "Report an entry of info.",
+    ),
+    "eval_env_params": ("--eval-env-params", flags.parse_assignment, "NAME=X", "Set one of --eval-env's."),
 }
 
 
@@ -32,7 +39,7 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     from jaxrl.training import hosts
 
     stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-    label = re.sub(r"[^\w.-]", "-", algo.env.name)
+    label = re.sub(r"[^\w.-]", "-", algo.env.name.partition(" | ")[0])
     folder = Path(str(chosen.out or hosts.first(f"runs/{algo.name}-{label}-{stamp}")))
     if not chosen.quiet and jax.process_index() == 0:
         _show_settings(algo, _swept(train_arguments.get("sweep")))
@@ -77,7 +84,7 @@ def read_job(
         raise ConfigError(f"{key} is both set by a flag and swept.")
 
     chosen.out, chosen.devices = out, devices
-    return *config.build(values | typed, typed.get("env")), chosen
+    return *config.build(values | typed, typed.get("env"), typed.get("eval_env")), chosen
 
 
 def _parse(parser: argparse.ArgumentParser, arguments: list[str], recipe: Any) -> dict[str, Any]:
@@ -95,6 +102,17 @@ def _parse(parser: argparse.ArgumentParser, arguments: list[str], recipe: Any) -
     )
     parser.add_argument(
         "--backend", default=absent, metavar="auto|xla|fused", help="What runs the updates. [auto]"
+    )
+    parser.add_argument(
+        "--critic-only",
+        nargs="+",
+        default=absent,
+        metavar="NAME",
+        help="Entries that the actor must not see.",
+    )
+    parser.add_argument("--init", default=absent, metavar="PATH", help="Start from this run or policy.")
+    parser.add_argument(
+        "--eval-env", type=flags.env_name, default=absent, metavar="ENV", help="Evaluate here. [ENV]"
     )
     for flag, _, metavar, description in _TABLE_FLAGS.values():
         parser.add_argument(

@@ -1,5 +1,6 @@
 """The one place that calls an environment."""
 
+import copy
 import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, ParamSpec, TypeVar
@@ -8,7 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.envs.info import as_arrays, parse_kinds, read
 from jaxrl.envs.legacy import LIMIT_NAMES, modernize
+from jaxrl.envs.nested_spaces import hiding
 from jaxrl.envs.parameters import differences, fields_read_by, fields_unused_by, param_names
 from jaxrl.envs.repairs import is_plain
 from jaxrl.envs.spaces import (
@@ -41,6 +44,8 @@ class Step(NamedTuple):
     terminated: Array
     truncated: Array
     final_observation: Array
+    info: dict[str, Array]
+    """The entries that `info_metrics` asks for."""
 
 
 class Randomness(NamedTuple):
@@ -62,6 +67,16 @@ def _in_full_precision(method: Callable[P, T]) -> Callable[P, T]:
     return precise
 
 
+def is_minatar(source: Any) -> bool:
+    return type(source).__module__.startswith("gymnax.environments.minatar")
+
+
+def observation_space_of(source: Any, params: Any) -> Space:
+    space = as_space(source.observation_space(params))
+    # MinAtar declares float32 frames, but they hold only small counts.
+    return Box(space.example().shape, "uint8") if is_minatar(source) else space
+
+
 class Env:
     """One gymnax-style environment with fixed dtypes, encoded observations and bounded actions.
 
@@ -73,10 +88,9 @@ class Env:
         self.kwargs = kwargs
         """Those that its name was built with; None for an object."""
         self.action_space: Space = as_action_space(source.action_space(params))
-        self.observation_space: Space = as_space(source.observation_space(params))
-        if type(source).__module__.startswith("gymnax.environments.minatar"):
-            # MinAtar declares float32 frames, but they hold only small counts.
-            self.observation_space = Box(self.observation_space.example().shape, "uint8")
+        self.observation_space = self._declared_space = observation_space_of(source, params)
+        self.info_metrics: dict[str, str] = {}
+        self.critic_only: tuple[str, ...] = ()
         check_spaces(self.observation_space, self.action_space)
         self.driver = modernize(source, params, jax.eval_shape(self._zero_action))
         """`source` with gymnax 1's `step`."""
@@ -111,6 +125,19 @@ class Env:
             or kind.__module__.startswith("gymnax.environments.")
         )
 
+    def reading(self, info_metrics: Any, critic_only: Any) -> "Env":
+        """The same environment, with these entries of `info` reported, and these hidden from the actor."""
+        kinds = parse_kinds({} if info_metrics is None else info_metrics)
+        names = tuple(critic_only) if isinstance(critic_only, list | tuple | set) else (critic_only,)
+        if (kinds, names := () if critic_only is None else names) == (self.info_metrics, self.critic_only):
+            return self
+        env = copy.copy(self)
+        env.info_metrics, env.critic_only = kinds, names
+        vars(env).pop("unread", None)
+        env.observation_space = hiding(self._declared_space, names)
+        jax.eval_shape(env._first_step, env.traced_params())
+        return env
+
     def refuse_unread(self, names: Iterable[str]) -> None:
         """Raise for a parameter that was set, but would change nothing."""
         for name in names:
@@ -123,13 +150,7 @@ class Env:
     @functools.cached_property
     def unread(self) -> set[str]:
         """The parameters on which no observation, reward, flag or bound depends."""
-
-        def use(params: Any) -> Any:
-            start, key = self.reset(jax.random.key(0), params), jax.random.key(1)
-            action = jnp.zeros_like(action_example(self.action_space))
-            return start, self.step(self.draw(key, params), start[1], action, params, None)
-
-        unread = fields_unused_by(use, self.traced_params()).difference(LIMIT_NAMES)
+        unread = fields_unused_by(self._first_step, self.traced_params()).difference(LIMIT_NAMES)
         spaces = self.source.observation_space, self.source.action_space
         return unread - fields_read_by(spaces, self.params) if unread else unread
 
@@ -167,23 +188,40 @@ class Env:
         if not self._is_plain:
             observation, state, *outcome, info = self.driver.step(randomness.key, state, action, params)
             final = encode(info["final_observation"])
-            return Step(self.typed(state), encode(observation), *_scalars(*outcome), final)
+            return Step(self.typed(state), encode(observation), *_scalars(*outcome), final, self._read(info))
 
-        final, state, reward, terminated, _ = self.driver.step_env(randomness.key, state, action, params)
-        outcome = _scalars(reward, terminated, self.driver.is_truncated(state, params))
+        final, state, *outcome, info = self.go_on(randomness.key, state, action, params)
         done, final = outcome[1] | outcome[2], encode(final)
-        going_on = final, self.typed(state)
+        going_on = final, state
 
         def restart_if_done() -> Any:
             restart = randomness.restart if self._resets_ahead else self.reset(randomness.restart, params)
             return jax.tree.map(lambda new, old: jax.lax.select(done, new, old), restart, going_on)
 
-        if isinstance(self.source, Simulation):
+        if isinstance(getattr(self.source, "unwrapped", self.source), Simulation):
             # A physics reset costs about a step, and on most steps no environment of a batch needs one.
             observation, state = jax.lax.cond(any_at_all(done), restart_if_done, lambda: going_on)
         else:
             observation, state = restart_if_done()
-        return Step(state, observation, *outcome, final)
+        return Step(state, observation, *_scalars(*outcome), final, self._read(info))
+
+    def go_on(self, key: Array, state: Any, action: Any, params: Any) -> Any:
+        """gymnax 1's six values for the environment's own action. Its caller restarts an episode that ends."""
+        if self._is_plain:
+            observation, state, reward, terminated, info = self.driver.step_env(key, state, action, params)
+            outcome = [reward, terminated, self.driver.is_truncated(state, params)]
+        else:
+            _, state, *outcome, info = self.driver.step(key, state, action, params)
+            observation = info["final_observation"]
+        return observation, self.typed(state), *_scalars(*outcome), as_arrays(info)
+
+    def _read(self, info: Any) -> dict[str, Array]:
+        return {name: read(info, name, kind) for name, kind in self.info_metrics.items()}
+
+    def _first_step(self, params: Any) -> Any:
+        start, key = self.reset(jax.random.key(0), params), jax.random.key(1)
+        action = jnp.zeros_like(action_example(self.action_space))
+        return start, self.step(self.draw(key, params), start[1], action, params, None)
 
     def _first_reset(self) -> tuple[Array, Any]:
         observation, state = self.driver.reset(jax.random.key(0), self.traced_params())

@@ -134,6 +134,12 @@ def as_shape(shape: Any) -> tuple[int, ...]:
     return tuple(int(size) for size in np.atleast_1d(shape))
 
 
+def has_channels_first(shape: tuple[int, ...]) -> bool:
+    """An image's picture is the two neighbouring sides that are equal or, failing that, the longer."""
+    first, middle, last = shape
+    return first != middle and (middle == last or first < min(middle, last))
+
+
 def _numbers(observation: Any, shape: tuple[int, ...], below: Any) -> Any:
     """`observation` as an array of `shape`. Known values must be finite, and whole if there is a `below`."""
     try:

@@ -14,6 +14,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn, Literal, Var
 
 from jaxrl.envs.dataflow import Dataflow
+from jaxrl.envs.info import as_arrays
 
 FINAL = "final_observation"
 _RESHAPES = ("convert_element_type", "reshape", "squeeze", "broadcast_in_dim", "stop_gradient", "copy")
@@ -28,12 +29,13 @@ class Ending:
     """
 
     def __init__(self, step: Callable[..., Any], *args: Any):
-        def without_other_info(*args: Any) -> Any:
+        def with_final_apart(*args: Any) -> Any:
             *result, info = step(*args)
-            return *result, info.get(FINAL) if isinstance(info, dict) else None
+            info = as_arrays(info)
+            return *result, info.pop(FINAL, None), info
 
-        self.flow = Dataflow(without_other_info, *args)
-        self.observation, self._state, _, *flags, self.claimed = self.flow.outputs
+        self.flow = Dataflow(with_final_apart, *args)
+        self.observation, self._state, _, *flags, self.claimed, self.info = self.flow.outputs
         self._equations = list(self.flow.equations)
         held, self.causes = self._flags_behind(flags)
         self._reach = self.flow.reach([*jax.tree.leaves(self.flow.inputs), *self.causes])

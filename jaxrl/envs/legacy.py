@@ -135,7 +135,7 @@ class _OldStep:
         ended = jnp.reshape(done, ())
         final = jax.tree.map(lambda last, usual: jnp.where(ended, last, usual), final, observation)
         flags = terminated, jnp.logical_or(truncated, done & jnp.logical_not(terminated))
-        return observation, (state, jnp.where(ended, 0, count)), reward, *flags, {FINAL: final}
+        return observation, (state, jnp.where(ended, 0, count)), reward, *flags, {**info, FINAL: final}
 
 
 def _six_values(result: Any) -> Any:

@@ -1,13 +1,23 @@
 """From what a user passes as `env` to an `Env`."""
 
-from collections.abc import Mapping
+import ast
+import inspect
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from jaxrl.envs import wrappers
 from jaxrl.envs.adapter import Env
-from jaxrl.envs.names import METHODS, construct, is_environment, proper_name, read_kwargs
+from jaxrl.envs.names import adapted, construct, proper_name, read_kwargs
 from jaxrl.envs.parameters import differences, replace_params
 from jaxrl.envs.tracing import explain
-from jaxrl.errors import ConfigError
+from jaxrl.errors import ConfigError, find_name
+
+_NAMED: dict[str, Callable[..., wrappers.Wrapper]] = {
+    "action_repeat": wrappers.ActionRepeat,
+    "frame_stack": wrappers.FrameStack,
+    "randomize": wrappers.Randomize,
+    "time_limit": wrappers.TimeLimit,
+}
 
 
 def make_env(
@@ -42,17 +52,32 @@ def resolve(
         )
     if env_kwargs and not isinstance(env, str):
         raise ConfigError("env_kwargs needs an environment's name, but got one already built.")
+    if isinstance(env, str) and "|" in env:
+        inner, _, call = env.rpartition("|")
+        env = _wrapped(make_env(inner.strip(), None, env_kwargs, saved=saved), call.strip())
     if isinstance(env, Env):
         source, start, name, kwargs = env.source, env.params, env.name, env.kwargs
     elif isinstance(env, str):
         name = proper_name(env)
         kwargs = dict(env_kwargs or {}) if saved else read_kwargs(name, env_kwargs or {})
         source, start = construct(name, kwargs)
-    elif is_environment(env):
-        source, name, kwargs = env, getattr(env, "name", type(env).__name__), None
-        start = getattr(env, "default_params", None)
     else:
-        raise ConfigError(
-            f"env must be a gymnax name or an object with {', '.join(METHODS)} methods, but got {env!r}."
-        )
+        source, start = adapted(env)
+        name = getattr(source, "name", type(source).__name__)
+        kwargs = source.kwargs if isinstance(source, wrappers.Wrapper) else None
     return source, start, start if env_params is None else replace_params(start, env_params), name, kwargs
+
+
+def _wrapped(env: Env, call: str) -> wrappers.Wrapper:
+    """`call` is such as "frame_stack(4)". Its arguments are read as literals, and never run."""
+    name, _, rest = call.partition("(")
+    wrapper = _NAMED[find_name("wrapper", name, _NAMED)]
+    try:
+        parsed: Any = ast.parse(f"wrapper({rest}", mode="eval").body
+        options = {keyword.arg: ast.literal_eval(keyword.value) for keyword in parsed.keywords}
+        arguments = inspect.signature(wrapper).bind(env, *map(ast.literal_eval, parsed.args), **options)
+    except (AttributeError, SyntaxError, TypeError, ValueError) as error:
+        raise ConfigError(
+            f"Cannot read {call!r}. Write a wrapper as in frame_stack(4) or randomize(m=(0.5, 2))."
+        ) from error
+    return wrapper(*arguments.args, **arguments.kwargs)

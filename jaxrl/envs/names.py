@@ -8,6 +8,7 @@ from typing import Any
 
 from jaxrl.envs.gymnax_import import gymnax
 from jaxrl.envs.suites import SUITES
+from jaxrl.envs.time_steps import TimeSteps, gives_time_steps
 from jaxrl.errors import ConfigError, find_name
 from jaxrl.settings import WORDS, Rule
 
@@ -25,6 +26,9 @@ def is_environment(value: Any) -> bool:
 
 def proper_name(name: str) -> str:
     """A registered name in its own spelling, such as "CartPole-v1" for "cartpole-v1"."""
+    if "|" in name:
+        inner, _, call = name.rpartition("|")
+        return f"{proper_name(inner.strip())} | {call.strip()}"
     suite, slash, task = name.partition("/")
     if names_code(name):
         return name
@@ -65,14 +69,20 @@ def construct(name: str, kwargs: Mapping[str, Any]) -> tuple[Any, Any]:
     except Exception as error:
         arguments = f" with {dict(kwargs)}" if kwargs else ""
         raise ConfigError(f"{name} cannot be built{arguments}: {type(error).__name__}: {error}") from error
-    is_pair = isinstance(built, tuple) and len(built) == 2
-    source, params = built if is_pair else (built, getattr(built, "default_params", None))
+    return adapted(built, f"{name} must be, or must make,")
+
+
+def adapted(built: Any, subject: str = "env must be a name, or") -> tuple[Any, Any]:
+    """An environment, or a pair of one and its parameters, as such a pair with gymnax's interface."""
+    source, *own = built if isinstance(built, tuple) and len(built) == 2 else (built,)
+    if gives_time_steps(source):
+        source = TimeSteps(source)
     if not is_environment(source):
         raise ConfigError(
-            f"{name} must be an object with {', '.join(METHODS)} methods, or a class or function that "
-            f"makes one, but it gave {source!r}."
+            f"{subject} a JAX environment: gymnax's kind, with {', '.join(METHODS)} methods, or one whose "
+            f"reset and step give a time step, as in Jumanji, Navix, XLand-MiniGrid and Pgx. Got {source!r}."
         )
-    return source, params
+    return source, own[0] if own else getattr(source, "default_params", None)
 
 
 def _registered(name: str, kwargs: Mapping[str, Any]) -> Any:
@@ -87,7 +97,7 @@ def _imported(name: str, kwargs: Mapping[str, Any]) -> Any:
             f"Name a module, not a file: for Maze in envs/maze.py, envs.maze:Maze. Got {name!r}."
         )
     found = pkgutil.resolve_name(name)
-    if callable(found) and not is_environment(found):
+    if callable(found) and not (is_environment(found) or gives_time_steps(found)):
         return found(**kwargs)
     if kwargs:
         raise ConfigError(f"env_kwargs needs a class or a function, but {name} is already built.")

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from jaxrl.envs.bounds import Bounds
-from jaxrl.errors import ConfigError
+from jaxrl.errors import ConfigError, unknown_name
 
 MASK = "action_mask"
 
@@ -80,11 +80,21 @@ class Dict(Nested):
 
     names: tuple[str, ...]
     spaces: tuple[Any, ...]
+    hidden: tuple[str, ...] = ()
+    """The entries that only critics see. A member may leave them out."""
+
+    def parse(self, observation: Any) -> Any:
+        if isinstance(observation, Mapping):
+            observation = {name: entry for name, entry in observation.items() if name not in self.hidden}
+        return super().parse(observation)
 
     def entries(self, member: Any) -> dict[Any, Any]:
         if isinstance(member, Mapping):
-            if set(member) == set(self.names):
-                return {name: member[name] for name in self.names}
+            if {*member, *self.hidden} == set(self.names):
+                return {
+                    name: member[name] if name in member else jax.tree.map(jnp.zeros_like, space.example())
+                    for name, space in zip(self.names, self.spaces, strict=True)
+                }
             found = f"the keys {list(member)}"
         elif dataclasses.is_dataclass(member) or hasattr(member, "_fields"):
             if all(hasattr(member, name) for name in self.names):
@@ -138,6 +148,31 @@ def as_input(space: Any, encoded: Array) -> Array:
         return encoded
     scale = np.repeat(scales, [encoded_example(leaf).size for leaf in leaves])
     return encoded / jnp.broadcast_to(scale, encoded.shape)
+
+
+def actor_input(space: Any, encoded: Array) -> Array:
+    """`as_input` of one observation, with zeros for the entries that only critics see."""
+    if not hidden_names(space):
+        return as_input(space, encoded)
+    sizes = [encoded_example(entry).size for entry in space.spaces]
+    return jnp.where(np.repeat(np.isin(space.names, space.hidden), sizes), 0.0, as_input(space, encoded))
+
+
+def hidden_names(space: Any) -> tuple[str, ...]:
+    return getattr(space, "hidden", ())
+
+
+def hiding(space: Any, names: Sequence[str]) -> Any:
+    """`space`, with these entries hidden from the actor too."""
+    if not names:
+        return space
+    if not isinstance(space, Dict):
+        raise ConfigError(f"critic_only names entries of a Dict observation, but the observation is {space}.")
+    for name in set(names).difference(set(space.names) - {MASK}):
+        raise unknown_name("entry for critic_only", name, set(space.names) - {MASK})
+    if {*names, *space.hidden, MASK}.issuperset(space.names):
+        raise ConfigError("critic_only must leave the actor at least one entry to see.")
+    return dataclasses.replace(space, hidden=tuple(sorted({*names, *space.hidden})))
 
 
 def mask_size(space: Any) -> int:

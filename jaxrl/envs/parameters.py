@@ -14,6 +14,8 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from jaxrl.errors import ConfigError, unknown_name
 from jaxrl.settings import Rule
 
+ENV_PREFIX = "env_params."
+
 
 def param_names(params: Any) -> list[str]:
     return [field.name for field in dataclasses.fields(params)] if dataclasses.is_dataclass(params) else []

@@ -78,7 +78,9 @@ class TrueEnds:
         clocks = [cause for cause in ending.causes if ending.is_clock(cause)]
         is_known = ending.shows_restart or ending.claimed is not None
         final = ending.claimed if ending.claim_is_right else ending.final
-        result, final, *causes = ending.flow.values((ending.flow.outputs[:5], final, heeded, clocks))
+        result, final, info, *causes = ending.flow.values(
+            (ending.flow.outputs[:5], final, ending.info, heeded, clocks)
+        )
         restarted, timed_out = (
             functools.reduce(jnp.logical_or, x, jnp.array(False)).reshape(()) for x in causes
         )
@@ -87,7 +89,7 @@ class TrueEnds:
             is_due = jnp.logical_or(*outcome[1:]).reshape(()) & ~restarted
             fresh = self.reset(jax.random.fold_in(key, 2), params)
             start = jax.tree.map(lambda new, old: jnp.where(is_due, new, old), tuple(fresh), start)
-        return *start, *outcome, {"timed_out": timed_out} | ({FINAL: final} if is_known else {})
+        return *start, *outcome, info | {"timed_out": timed_out} | ({FINAL: final} if is_known else {})
 
 
 def with_true_ends(source: Any, step: Any, state: Any, action: Any, params: Any) -> Any:

@@ -14,8 +14,10 @@ from jaxrl.envs.nested_spaces import (
     Dict,
     Nested,
     Tuple,
+    actor_input,
     as_input,
     encoded_example,
+    hidden_names,
     leaf_spaces,
     mask_size,
 )
@@ -32,12 +34,14 @@ __all__ = [
     "Space",
     "Tuple",
     "action_example",
+    "actor_input",
     "as_action_space",
     "as_input",
     "as_space",
     "bounds_of",
     "check_spaces",
     "encoded_example",
+    "hidden_names",
     "mask_size",
 ]
 

@@ -1,6 +1,8 @@
 """Brax and MuJoCo Playground. Their own wrappers replay one start and hide final observations."""
 
-import importlib
+import contextlib
+import copy
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -10,7 +12,9 @@ from flax import struct
 from jax import Array
 
 from jaxrl.envs.gymnax_import import Environment, spaces
-from jaxrl.errors import ConfigError
+from jaxrl.envs.nested_spaces import hiding
+from jaxrl.envs.spaces import as_space
+from jaxrl.errors import ConfigError, import_extra
 
 
 @struct.dataclass
@@ -22,17 +26,32 @@ class SimulationState:
 @struct.dataclass
 class SimulationParams:
     max_steps_in_episode: int
+    model: dict[str, Array] | None = None
+    """Arrays that replace those of the physics model, by their paths in it."""
 
 
 class Simulation(Environment):
-    """An unwrapped Brax or Playground environment, as a gymnax one. Its actions run from -1 to 1."""
+    """An unwrapped Brax or Playground environment, as a gymnax one. Its actions run from -1 to 1.
 
-    def __init__(self, simulator: Any, max_steps_in_episode: int = 1000, action_repeat: int = 1):
-        self.simulator, self.action_repeat = simulator, action_repeat
-        self._limit = max_steps_in_episode
+    Of a robot's observations, the actor sees "state". With `privileged`, critics see the rest too.
+    """
+
+    def __init__(
+        self,
+        simulator: Any,
+        max_steps_in_episode: int = 1000,
+        action_repeat: int = 1,
+        *,
+        privileged: bool = True,
+        own_randomizer: Callable[..., Any] | None = None,
+    ):
+        self.simulator, self.action_repeat, self.privileged = simulator, action_repeat, privileged
+        self._limit, self._own_randomizer = max_steps_in_episode, own_randomizer
+        self._model_name = "_mjx_model" if hasattr(simulator, "_mjx_model") else "sys"
         # Under jit the physics is traced once, and the dicts that it writes into are copies.
-        self._reset, self._step = jax.jit(simulator.reset), jax.jit(simulator.step)
-        self._observation = jax.eval_shape(lambda: self.reset_env(jax.random.key(0), None)[0])
+        self._reset = jax.jit(lambda model, key: self._with(model).reset(key))
+        self._step = jax.jit(lambda model, state, action: self._with(model).step(state, action))
+        self._observation = jax.eval_shape(lambda: self.reset_env(jax.random.key(0), self.default_params)[0])
 
     @property
     def default_params(self) -> Any:
@@ -47,44 +66,78 @@ class Simulation(Environment):
 
     def observation_space(self, params: Any = None) -> Any:
         boxes = jax.tree.map(lambda part: spaces.Box(-jnp.inf, jnp.inf, part.shape), self._observation)
-        return spaces.Dict(boxes) if isinstance(boxes, dict) else boxes
+        if not isinstance(boxes, dict):
+            return boxes
+        return hiding(as_space(spaces.Dict(boxes)), [x for x in boxes if x != "state" and "state" in boxes])
 
     def reset_env(self, key: Array, params: Any) -> tuple[Any, Any]:
         # Playground keeps its key in the state, and as raw words it is an array like the rest.
-        state = self._reset(jax.random.bits(key, (2,), jnp.uint32))
-        return _seen(state.obs), SimulationState(state, jnp.zeros((), jnp.int32))
+        state = self._reset(params.model, jax.random.bits(key, (2,), jnp.uint32))
+        return self._seen(state.obs), SimulationState(state, jnp.zeros((), jnp.int32))
 
     def step_env(self, key: Array, state: Any, action: Any, params: Any) -> Any:
         simulated, reward, done = state.simulator, jnp.zeros(()), jnp.zeros((), bool)
         for _ in range(self.action_repeat):
-            simulated = self._step(simulated, action)
+            simulated = self._step(params.model, simulated, action)
             reward, done = reward + jnp.where(done, 0.0, simulated.reward), done | (simulated.done != 0)
-        return _seen(simulated.obs), SimulationState(simulated, state.time + 1), reward, done, {}
+        info = {**getattr(simulated, "info", {}), **getattr(simulated, "metrics", {})}
+        return self._seen(simulated.obs), SimulationState(simulated, state.time + 1), reward, done, info
+
+    def randomizer(self, function: Callable[..., Any] | None) -> Callable[[Array, Any], Any]:
+        """From Playground's `function(model, keys) -> (models, in_axes)`, or the task's own."""
+        if (randomize := function or self._own_randomizer) is None:
+            raise ConfigError(f"{self.name} has no randomiser of its own. Pass one as model=.")
+
+        def draw(key: Array, params: Any) -> Any:
+            keys = jax.random.bits(key, (1, 2), jnp.uint32)
+            models, axes = randomize(getattr(self.simulator, self._model_name), keys)
+            batched = _by_path(axes)
+            return params.replace(model={k: x[0] for k, x in _by_path(models).items() if k in batched})
+
+        return draw
+
+    def _with(self, changes: dict[str, Array] | None) -> Any:
+        if not changes:
+            return self.simulator
+        simulator, model = copy.copy(self.simulator), getattr(self.simulator, self._model_name)
+        leaves = (_by_path(model) | changes).values()
+        setattr(simulator, self._model_name, jax.tree.unflatten(jax.tree.structure(model), leaves))
+        return simulator
+
+    def _seen(self, observation: Any) -> Any:
+        is_reduced = isinstance(observation, Mapping) and (len(observation) == 1 or not self.privileged)
+        return observation.get("state", observation) if is_reduced else observation
 
 
-def _seen(observation: Any) -> Any:
-    """Beside "state", Playground's robots give privileged numbers that a policy must not see."""
-    return observation.get("state", observation) if isinstance(observation, Mapping) else observation
+def _by_path(tree: Any) -> dict[str, Any]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="."): x
+        for path, x in jax.tree.leaves_with_path(tree)
+    }
 
 
 def _brax_tasks() -> Iterable[str]:
-    return _import_extra("brax.envs", "brax")._envs
+    return import_extra("brax.envs", "brax")._envs
 
 
 def _brax(task: str, kwargs: Mapping[str, Any]) -> Simulation:
-    return Simulation(_import_extra("brax.envs", "brax").get_environment(task, **kwargs))
+    return Simulation(import_extra("brax.envs", "brax").get_environment(task, **kwargs))
 
 
 def _playground_tasks() -> Iterable[str]:
-    return _import_extra("mujoco_playground", "playground").registry.ALL_ENVS
+    return import_extra("mujoco_playground", "playground").registry.ALL_ENVS
 
 
 def _playground(task: str, kwargs: Mapping[str, Any]) -> Simulation:
-    registry = _import_extra("mujoco_playground", "playground").registry
+    registry = import_extra("mujoco_playground", "playground").registry
     config = registry.get_default_config(task).lock()
-    config.update_from_flattened_dict({"impl": "jax", **kwargs})
-    simulator = registry.load(task, config)
-    return Simulation(simulator, config.episode_length // config.action_repeat, config.action_repeat)
+    changes = {"impl": "jax", **kwargs}
+    privileged = changes.pop("privileged", True)
+    config.update_from_flattened_dict(changes)
+    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(None):
+        randomizer = registry.get_domain_randomizer(task)
+    lengths = config.episode_length // config.action_repeat, config.action_repeat
+    return Simulation(registry.load(task, config), *lengths, privileged=privileged, own_randomizer=randomizer)
 
 
 class Suite(NamedTuple):
@@ -93,12 +146,3 @@ class Suite(NamedTuple):
 
 
 SUITES = {"brax": Suite(_brax_tasks, _brax), "playground": Suite(_playground_tasks, _playground)}
-
-
-def _import_extra(module: str, extra: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise ConfigError(
-            f'This needs jaxrl[{extra}] ({error}). In a clone of jaxrl, run: pip install ".[{extra}]"'
-        ) from error

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.batches import Params
-from jaxrl.envs.spaces import Space, as_input, check_spaces, encoded_example
+from jaxrl.envs.spaces import Space, as_input, check_spaces, encoded_example, hidden_names
 from jaxrl.errors import ConfigError
 from jaxrl.networks import Actor, RecurrentActorCritic, apply_network, init_params, make_actor_critic
 from jaxrl.networks.actor_critic import check_network, make_head, make_torso
@@ -20,6 +20,13 @@ from jaxrl.settings.shared import ActorSettings, PolicyGradientSettings
 def choose_actor_critic(
     observation_space: Space, action_space: Space, settings: PolicyGradientSettings, own: nn.Module | None
 ) -> nn.Module:
+    shares = (
+        not own.critic_torso
+        if isinstance(own, RecurrentActorCritic)
+        else settings.recurrent and settings.shared_torso
+    )
+    if shares and hidden_names(observation_space):
+        raise ConfigError("A memory that actor and critic share would pass on what only the critic may see.")
     if own is None:
         plain = make_actor_critic(observation_space, action_space, settings)
         if not settings.recurrent:

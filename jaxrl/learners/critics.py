@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.batches import Metrics, Params, Transitions
-from jaxrl.envs.spaces import Space, action_example, as_input, encoded_example
+from jaxrl.envs.spaces import Space, action_example, actor_input, as_input, encoded_example
 from jaxrl.errors import ConfigError
 from jaxrl.learners.base import LearnerState
 from jaxrl.learners.checks import check_loss
@@ -55,7 +55,7 @@ class ActorAndCritics:
         return {"actor": self.actor.init(keys[0], observation), "critic": critics}
 
     def policy(self, params: Params, observation: Array) -> Any:
-        return self.actor.apply(params, as_input(self.spaces[0], observation))
+        return self.actor.apply(params, actor_input(self.spaces[0], observation))
 
     def values(self, params: Params, observation: Array, action: Array, key: Array | None = None) -> Array:
         """Each critic's Q(observation, action), `[critics, ...]`."""

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.batches import Params, RecurrentRollout, Rollout
-from jaxrl.envs.spaces import Space, as_input
+from jaxrl.envs.spaces import Space, actor_input, as_input, hidden_names
 from jaxrl.learners.advantages import Sample, gae_of
 from jaxrl.networks.masks import apply_network, mask_of, masked
 from jaxrl.settings.shared import AdvantageSettings
@@ -66,7 +66,11 @@ class Recurrent(NamedTuple):
         """The memory after each observation."""
 
         def embed(observation: Array) -> Any:
-            return self.network.apply(params, as_input(self.space, observation), method="embed")
+            actor, critic = (
+                self.network.apply(params, see(self.space, observation), method="embed")
+                for see in (actor_input, as_input)
+            )
+            return [actor[0], critic[1]] if hidden_names(self.space) else actor
 
         def remember(memory: Any, step: tuple[Array, Array]) -> tuple[Array, Array]:
             memory = self.network.apply(params, memory, step[0], method="remember")

@@ -1,4 +1,4 @@
-"""Action masks. They are applied to a network's output, so no network needs to know of them."""
+"""Action masks and hidden entries. They are applied around a network, so none needs to know of them."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.batches import Params
-from jaxrl.envs.spaces import Space, as_input, mask_size
+from jaxrl.envs.spaces import Space, actor_input, as_input, hidden_names, mask_size
 from jaxrl.networks.distributions import EpsilonGreedy, MultiCategorical
 
 
@@ -16,7 +16,12 @@ def apply_network(
     network: nn.Module, params: Params, observation_space: Space, observation: Array, *more: Any
 ) -> Any:
     """The network's output for one stored observation, with the forbidden actions ruled out."""
-    output: Any = network.apply(params, as_input(observation_space, observation), *more)
+    output: Any = network.apply(params, actor_input(observation_space, observation), *more)
+    if isinstance(output, tuple) and hidden_names(observation_space):
+        # The value comes from a pass over all entries. The compiler drops the unused half of each pass.
+        _, value, *memory = network.apply(params, as_input(observation_space, observation), *more)
+        memory = [jnp.concatenate([jnp.split(output[2], 2)[0], jnp.split(x, 2)[1]]) for x in memory]
+        output = output[0], value, *memory
     mask = mask_of(observation_space, observation)
     if isinstance(output, tuple):
         return masked(output[0], mask), *output[1:]

@@ -14,7 +14,8 @@ from jaxrl import files, ops
 from jaxrl.batches import Params
 from jaxrl.envs.adapter import Env
 from jaxrl.envs.bounds import Confined, SoftBounds
-from jaxrl.envs.spaces import Bounds, Box, Nested, Space, encoded_example, mask_size
+from jaxrl.envs.fitting import fitted
+from jaxrl.envs.spaces import Bounds, Space, mask_size
 from jaxrl.errors import ConfigError
 from jaxrl.jaxprs import is_key
 from jaxrl.networks.actor_critic import init_params
@@ -97,12 +98,15 @@ class Policy(struct.PyTreeNode):
             file.write(policy_bytes(self))
 
 
-def policy_bytes(policy: Policy) -> bytes:
+def policy_parts(policy: Policy) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The header and the arrays of its file."""
     header = {name: describe(getattr(policy, name)) for name in (*_DESCRIBED, "network")}
     parts = {name: x._asdict() for name in ("normalizer", "bounds") if (x := getattr(policy, name))}
-    return policies.to_bytes(
-        header | {"soft_bounds": isinstance(policy.bounds, SoftBounds)}, parts | {"params": policy.params}
-    )
+    return header | {"soft_bounds": isinstance(policy.bounds, SoftBounds)}, parts | {"params": policy.params}
+
+
+def policy_bytes(policy: Policy) -> bytes:
+    return policies.to_bytes(*policy_parts(policy))
 
 
 def load_policy(path: files.PathLike, network: nn.Module | None = None) -> Policy:
@@ -134,19 +138,11 @@ def check_is_policy(policy: Any) -> None:
         raise ConfigError(f"Expected a Policy, such as run.policy(), but got {type(policy).__name__}.")
 
 
-def fit_to(policy: Policy, env: Env) -> Policy:
-    """The policy, kept within the bounds of `env`; or a `ConfigError` if their spaces differ."""
-    seen, given = (policy.observation_space, env.observation_space), (policy.action_space, env.action_space)
-    # Entries of the same total size may still mean other things.
-    layouts = {space if isinstance(space, Nested) else encoded_example(space).shape for space in seen}
-    actions = {space.shape if isinstance(space, Box) else space for space in given}
-    if len(layouts) > 1 or len(actions) > 1:
-        raise ConfigError(
-            f"The policy maps {policy.observation_space} to {policy.action_space}, but {env.name} "
-            f"needs {env.observation_space} to {env.action_space}."
-        )
+def fit_to(policy: Policy, env: Env) -> tuple[Policy, Env]:
+    """The policy, kept within the bounds of `env`, and `env` as the policy sees it; or a `ConfigError`."""
+    env = fitted(env, policy.observation_space, policy.action_space)
     allowed = env.bounds()
-    return policy.replace(bounds=allowed and Confined(policy.bounds or allowed, allowed))
+    return policy.replace(bounds=allowed and Confined(policy.bounds or allowed, allowed)), env
 
 
 def _check_key(key: Any) -> None:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import hardware
+from jaxrl.envs.array_spaces import has_channels_first
 from jaxrl.envs.spaces import Nested
 from jaxrl.networks.initializers import orthogonal
 from jaxrl.settings.shared import Activation, ChannelAxis, Precision
@@ -62,7 +63,11 @@ class CNN(nn.Module):
     @nn.compact
     def __call__(self, observation: Array) -> Array:
         image = observation.reshape(*observation.shape[:2], -1)
-        if observation.ndim == 3 and _has_channels_first(observation.shape, self.channel_axis):
+        if observation.ndim == 3 and (
+            has_channels_first(observation.shape)
+            if self.channel_axis == "auto"
+            else self.channel_axis == "first"
+        ):
             image = jnp.moveaxis(image, 0, -1)
         for size in self.channels:
             convolution = nn.Conv(
@@ -101,14 +106,6 @@ class NestedCNN(nn.Module):
 
 def is_image(array: Array) -> bool:
     return array.ndim in (2, 3)
-
-
-def _has_channels_first(shape: tuple[int, ...], axis: ChannelAxis) -> bool:
-    """By its shape, the picture is the two neighbouring sides that are equal or, failing that, the longer."""
-    first, middle, last = shape
-    if axis != "auto":
-        return axis == "first"
-    return first != middle and (middle == last or first < min(middle, last))
 
 
 def _activate(values: Array, activation: Activation, layer_norm: bool) -> Array:

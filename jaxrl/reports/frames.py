@@ -117,7 +117,7 @@ def mountain_car(env: Env, observation: np.ndarray) -> Image.Image:
 
 
 def lake(env: Env, observation: np.ndarray) -> Image.Image:
-    tiles = np.asarray(env.source.desc)
+    tiles = np.asarray(getattr(env.source, "unwrapped", env.source).desc)
     rows, columns = tiles.shape
     canvas = Canvas((-0.5, columns - 0.5), (0.5 - rows, 0.5))
     for (row, column), tile in np.ndenumerate(tiles):
@@ -177,4 +177,4 @@ def natural_fps(env: Env) -> float:
 
 def _own_name(env: Env) -> str:
     """The name that a wrapper or a subclass inherits."""
-    return str(getattr(env.source, "name", env.name))
+    return str(getattr(env.source, "name", env.name)).partition(" | ")[0]

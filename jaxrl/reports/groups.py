@@ -21,8 +21,11 @@ _NOT_SETTINGS = (
     "preset",
     "eval_episodes",
     "eval_every",
+    "select_by",
+    "info_metrics",
     "checkpoint_seconds",
 )
+_OPTIONAL = ("critic_only", "custom", "env_kwargs", "env_params", "evolve", "init")
 
 By = str | Iterable[str] | None
 
@@ -49,6 +52,19 @@ class Group(NamedTuple):
 def swept(run: Results) -> list[str]:
     sweep = run.summary["config"].get("sweep", {})
     return list(sweep[0] if isinstance(sweep, list) else sweep)
+
+
+def scored(run: Results) -> list[str]:
+    """What its evaluations measure."""
+    return ["return", *run.summary["config"].get("info_metrics", ())]
+
+
+def final(run: Results, metric: str) -> np.ndarray:
+    """Each member's mean in its last evaluation. NaN if it has failed or has not finished."""
+    if metric not in scored(run):
+        raise unknown_name("metric", metric, scored(run))
+    values = [member.get("info_metrics", {}).get(metric) for member in run.summary["members"]]
+    return run.returns if metric == "return" else np.array(values, float)
 
 
 def plain(value: Any) -> Any:
@@ -96,15 +112,26 @@ def name_runs(runs: Sequence[Results]) -> list[str]:
     configs = [run.summary["config"] for run in runs]
     one_env = len({config["env"] for config in configs}) == 1
     short = [c["algorithm"] if one_env else f"{c['algorithm']} on {c['env']}" for c in configs]
-    detailed = []
-    for name, config in zip(short, configs, strict=True):
-        rivals = [other for rival, other in zip(short, configs, strict=True) if rival == name]
-        own = {
-            key: value
-            for key, value in config.items()
-            if key not in _NOT_SETTINGS and any(rival.get(key, value) != value for rival in rivals)
-        }
-        detailed.append(f"{name}, {spell(own)}" if 0 < len(own) <= _MOST_SETTINGS_IN_A_NAME else name)
+    detailed = [
+        f"{name}, {spell(own)}" if 0 < len(own) <= _MOST_SETTINGS_IN_A_NAME else name
+        for name, own in zip(short, distinctions(short, configs), strict=True)
+    ]
     folders = [run.path.name if run.path else name for run, name in zip(runs, short, strict=True)]
     numbered = [f"{name} ({number})" for number, name in enumerate(short, 1)]
     return next(names for names in (detailed, folders, numbered) if len(set(names)) == len(runs))
+
+
+def distinctions(names: Sequence[Any], configs: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """The settings in which each config differs from others of the same name."""
+    found = []
+    for name, config in zip(names, configs, strict=True):
+        rivals = [other for rival, other in zip(names, configs, strict=True) if rival == name]
+        own = {key: value for key, value in config.items() if key not in _NOT_SETTINGS}
+        found.append(
+            {
+                key: x
+                for key, x in own.items()
+                if any(rival.get(key, None if key in _OPTIONAL else x) != x for rival in rivals)
+            }
+        )
+    return found

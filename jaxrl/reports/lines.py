@@ -10,7 +10,6 @@ from jaxrl.errors import ConfigError, unknown_name
 from jaxrl.reports import groups
 from jaxrl.reports.statistics import Estimate, estimate
 
-EVALUATION = "evaluation_return"
 _MOST_POINTS = 200
 
 
@@ -26,7 +25,7 @@ def make_lines(runs: Mapping[str, groups.Results], metric: str, by: groups.By, s
     """A line for each group of each run. A group that has no value of `metric` has no points."""
     settings, lines = groups.choose_settings(runs.values(), by), []
     for name, run in runs.items():
-        curves, returns = _member_curves(run, name, metric), run.returns
+        curves, returns = member_curves(run, name, metric), run.returns
         if np.isnan(returns).all():
             returns = np.array([member["training_return"] for member in run.summary["members"]], float)
         for group in groups.group_members(run, settings):
@@ -34,12 +33,10 @@ def make_lines(runs: Mapping[str, groups.Results], metric: str, by: groups.By, s
             label = ", ".join(filter(None, parts))
             if failed := groups.count_failures(run, group):
                 label += f" ({failed} of {len(group.members)} failed)"
-            steps, values = _align([curves[index] for index in group.members], smooth)
-            # Where most members have no value, the rest would speak for them.
-            kept = 2 * np.isfinite(values).sum(0) >= len(values)
+            steps, values = align([curves[index] for index in group.members], smooth)
             known = returns[group.members][np.isfinite(returns[group.members])]
             score = float(np.median(known)) if known.size else -np.inf
-            lines.append(Line(label, steps[kept], estimate(values[:, kept]), score))
+            lines.append(Line(label, steps, estimate(values), score))
     if not any(line.env_steps.size for line in lines):
         raise ConfigError(f"Too few members have a value of {metric} yet. Train for more steps.")
     return lines
@@ -52,15 +49,16 @@ def lines_table(lines: list[Line]) -> pd.DataFrame:
     return pd.DataFrame({"label": labels, **joined})
 
 
-def _member_curves(run: groups.Results, name: str, metric: str) -> list[np.ndarray]:
+def member_curves(run: groups.Results, name: str, metric: str) -> list[np.ndarray]:
     """Each member's finite points, `[points, (env_steps, value)]`."""
-    if metric == EVALUATION:
-        table = run.evaluations.rename(columns={"return": metric})
+    evaluated = {name: f"evaluation_{name}" for name in groups.scored(run)}
+    if metric in evaluated.values():
+        table = run.evaluations.rename(columns=evaluated)
         if table.empty:
             raise ConfigError(f"{name} has no periodic evaluations. Train it with eval_every.")
     else:
         table = run.curves
-        known = [*table.columns.drop(["member", "seed", "env_steps"]), EVALUATION]
+        known = [*table.columns.drop(["member", "seed", "env_steps"]), *evaluated.values()]
         if metric not in known:
             raise ConfigError(f"{name}: {unknown_name('metric', metric, known)}")
     # A curve lasts as long as its member trained. Else only those with short episodes would reach the end.
@@ -72,7 +70,7 @@ def _member_curves(run: groups.Results, name: str, metric: str) -> list[np.ndarr
     return np.split(points[finite], starts)
 
 
-def _align(curves: list[np.ndarray], smooth: int) -> tuple[np.ndarray, np.ndarray]:
+def align(curves: list[np.ndarray], smooth: int) -> tuple[np.ndarray, np.ndarray]:
     """Shared steps, and `[members, points]` values there: NaN before and after a member's own curve."""
     steps = np.unique(np.concatenate(curves)[:, 0])
     if len(steps) > _MOST_POINTS:
@@ -84,4 +82,6 @@ def _align(curves: list[np.ndarray], smooth: int) -> tuple[np.ndarray, np.ndarra
     if smooth > 1:
         means = pd.DataFrame(values.T).rolling(smooth, center=True, min_periods=1).mean().to_numpy().T
         values = np.where(np.isnan(values), np.nan, means)
-    return steps.astype(np.int64), values
+    # Where most members have no value, the rest would speak for them.
+    kept = 2 * np.isfinite(values).sum(0) >= len(values)
+    return steps[kept].astype(np.int64), values[:, kept]

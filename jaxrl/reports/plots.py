@@ -12,8 +12,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from jaxrl import files
-from jaxrl.errors import ConfigError
-from jaxrl.reports import groups, tables
+from jaxrl.errors import ConfigError, find_name
+from jaxrl.reports import groups, markup
 from jaxrl.reports.lines import Line, lines_table, make_lines
 from jaxrl.settings import Rule
 
@@ -61,11 +61,15 @@ def plot(
     if ax is None:
         ax = Plot(figsize=(9.6 if beside else 6.4, 3.8), layout="constrained").add_subplot()
     _draw_lines(ax, lines, beside)
-    _label_axes(ax, metric, [run.summary["config"] for run in named.values()])
+    algorithms, envs = (
+        {run.summary["config"][key] for run in named.values()} for key in ("algorithm", "env")
+    )
+    label_axes(ax, " on ".join(names.pop() for names in (algorithms, envs) if len(names) == 1), metric)
     figure: Any = ax.get_figure(root=True)
-    if out is not None:
-        _save(figure, lines, Path(out).expanduser())
-    return figure
+    if out is not None and Path(out).suffix.lower() == ".csv":
+        files.write_text(Path(out).expanduser(), markup.to_csv(lines_table(lines)))
+        return figure
+    return saved(figure, out)
 
 
 def _name(arguments: Sequence[Any]) -> dict[str, groups.Results]:
@@ -90,11 +94,7 @@ def _draw_lines(ax: Axes, lines: list[Line], beside: bool) -> None:
     )
     handles: list[Any] = []
     for line in coloured:
-        marker = "o" if len(line.env_steps) == 1 else None
-        (handle,) = ax.plot(line.env_steps, line.estimate.iqm, linewidth=1.5, marker=marker, label=line.label)
-        band = line.estimate.low, line.estimate.high
-        ax.fill_between(line.env_steps, *band, color=handle.get_color(), alpha=0.2, linewidth=0)
-        handles.append(handle)
+        handles.append(draw_band(ax, line.env_steps, *line.estimate[:3], label=line.label))
     if grey:
         paths = [np.column_stack([line.env_steps, line.estimate.iqm]) for line in grey]
         others = LineCollection(paths, color="0.8", linewidth=0.5, zorder=0, label=f"{len(grey):,} others")
@@ -110,21 +110,27 @@ def _draw_lines(ax: Axes, lines: list[Line], beside: bool) -> None:
         text.set(**AS_TEXT)
 
 
-def _label_axes(ax: Axes, metric: str, configs: list[dict[str, Any]]) -> None:
-    algorithms, envs = ({config[key] for config in configs} for key in ("algorithm", "env"))
-    shared = [names.pop() for names in (algorithms, envs) if len(names) == 1]
-    ax.set_title(" on ".join(shared), **AS_TEXT)
-    ax.set_xlabel("environment steps")
+def draw_band(
+    ax: Axes, x: np.ndarray, middle: np.ndarray, low: np.ndarray, high: np.ndarray, **style: Any
+) -> Any:
+    (handle,) = ax.plot(x, middle, linewidth=1.5, marker="o" if len(x) == 1 else None, **style)
+    ax.fill_between(x, low, high, color=handle.get_color(), alpha=0.2, linewidth=0)
+    return handle
+
+
+def label_axes(ax: Axes, title: str, metric: str, across: str | None = None) -> None:
+    ax.set_title(title, **AS_TEXT)
+    ax.set_xlabel(across or "environment steps", **AS_TEXT)
     ax.set_ylabel(metric.replace("_", " "), **AS_TEXT)
-    ax.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
+    if across is None:
+        ax.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(alpha=0.25)
 
 
-def _save(figure: Figure, lines: list[Line], path: Path) -> None:
-    kind = path.suffix.lower()[1:]
-    with files.replacing(path) as file:
-        if kind == "csv":
-            file.write(tables.to_csv(lines_table(lines)).encode())
-        else:
-            figure.savefig(file, format=kind, dpi=150)
+def saved(figure: Figure, out: files.PathLike | None) -> Figure:
+    if out is not None:
+        kind = find_name("kind of figure", Path(out).suffix, FORMATS[:3])
+        with files.replacing(Path(out).expanduser()) as file:
+            figure.savefig(file, format=kind[1:], dpi=150)
+    return figure

@@ -1,7 +1,6 @@
 """Tables of results, and their forms as CSV and HTML, in which names from users stay text."""
 
 import html
-import re
 from typing import Any
 
 import numpy as np
@@ -9,11 +8,10 @@ import pandas as pd
 
 from jaxrl import files
 from jaxrl.reports import groups
+from jaxrl.reports.markup import number
 from jaxrl.reports.statistics import estimate
 
 _MOST_ROWS_SHOWN = 20
-# A spreadsheet runs a cell that starts like this. A quote is escaped too, so that escaping can be undone.
-_FORMULA = re.compile(r"[=+\-@\t\r\n']")
 
 
 def members(run: groups.Results) -> pd.DataFrame:
@@ -24,12 +22,21 @@ def members(run: groups.Results) -> pd.DataFrame:
         | {"env_steps": member["env_steps"]}
         for member in run.summary["members"]
     ]
-    return pd.DataFrame(rows).assign(**{"return": run.returns}).rename_axis("member")
+    return (
+        pd.DataFrame(rows)
+        .assign(**{name: groups.final(run, name) for name in groups.scored(run)})
+        .rename_axis("member")
+    )
 
 
 def evaluations(run: groups.Results) -> pd.DataFrame:
     rows = [(i, *pair) for i, member in enumerate(run.summary["members"]) for pair in member["evaluations"]]
-    return pd.DataFrame(rows, columns=["member", "env_steps", "return"]).astype({"return": float})
+    names = groups.scored(run)
+    return pd.DataFrame(rows, columns=["member", "env_steps", *names]).astype(dict.fromkeys(names, float))
+
+
+def by_member(rows: list[dict[str, Any]]) -> pd.DataFrame:
+    return pd.DataFrame(rows).sort_values("member", kind="stable", ignore_index=True)
 
 
 def curves(columns: dict[str, np.ndarray], seeds: list[int], indices: Any = None) -> pd.DataFrame:
@@ -60,9 +67,9 @@ def ancestry(run: groups.Results) -> pd.DataFrame:
     )
 
 
-def scores(run: groups.Results, by: groups.By = None) -> pd.DataFrame:
+def scores(run: groups.Results, by: groups.By = None, metric: str = "return") -> pd.DataFrame:
     """One row per group: its settings, its members, and their returns' interquartile mean and interval."""
-    found, returns = groups.group_members(run, groups.choose_settings([run], by)), run.returns
+    found, returns = groups.group_members(run, groups.choose_settings([run], by)), groups.final(run, metric)
     padded = np.full((max(len(group.members) for group in found), len(found)), np.nan)
     for column, group in enumerate(found):
         padded[: len(group.members), column] = returns[group.members]
@@ -89,9 +96,9 @@ def to_html(run: groups.Results) -> str:
         note = f"<p>The best {_MOST_ROWS_SHOWN} of {len(table):,} settings; run.scores() has all.</p>"
         table = table.sort_values("iqm", ascending=False, kind="stable").head(_MOST_ROWS_SHOWN)
     rows = table.drop(columns=["iqm", "low", "high", *([] if table["failed"].any() else ["failed"])])
-    rows["greedy return (IQM)"] = table["iqm"].map(_number)
+    rows["greedy return (IQM)"] = table["iqm"].map(number)
     rows["95% interval"] = [
-        "" if np.isnan(low) else f"{_number(low)} to {_number(high)}"
+        "" if np.isnan(low) else f"{number(low)} to {number(high)}"
         for low, high in zip(table["low"], table["high"], strict=True)
     ]
     settings = {name: value for name, value in config.items() if name not in ("algorithm", "env", "sweep")}
@@ -104,21 +111,6 @@ def to_html(run: groups.Results) -> str:
     )
 
 
-def to_csv(table: pd.DataFrame) -> str:
-    """CSV text in which a quote goes before any name or text that a spreadsheet would run."""
-    text = table.select_dtypes(exclude=["number", "bool"])
-    safe = table.assign(**{name: text[name].map(_escape) for name in text}).rename(columns=_escape)
-    return safe.to_csv(index=False, lineterminator="\n")
-
-
 def read_csv(path: files.PathLike) -> pd.DataFrame:
     """A table of numbers from `to_csv`, with its columns' own names."""
     return pd.read_csv(path).rename(columns=lambda name: name.removeprefix("'"))
-
-
-def _escape(value: Any) -> Any:
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
-
-
-def _number(value: float) -> str:
-    return "" if np.isnan(value) else f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"

@@ -67,7 +67,7 @@ def render(
     if draw is not None and not callable(draw):
         raise ConfigError(f"draw must be a function from an observation to a picture, but got {draw!r}.")
     env = make_env(env, env_params, env_kwargs)
-    policy = fit_to(policy, env)
+    policy, env = fit_to(policy, env)
     draw = draw or frames.find_painter(env)
 
     moments = list(itertools.islice(_play(env, policy, settings.seed, greedy), settings.max_steps + 1))

@@ -16,6 +16,7 @@ _BEFORE_0_3 = {
     "channel_axis": "last",
     "compact_replay": False,
 }
+_ROBOTS = "playground/(Aero|Apollo|Barkour|Berkeley|G1|Go1|H1|Leap|Op3|Spot|T1)"
 # Each earlier name in a checkpoint, with the names that it may have today.
 _RENAMED = {
     r"collector\.tally": ["collector.episode_totals"],
@@ -39,6 +40,14 @@ def is_before_0_3(summary: Mapping[str, Any]) -> bool:
 def implied_settings(summary: Mapping[str, Any]) -> dict[str, Any]:
     """Settings that are newer than a run, with the values under which it goes on as it began."""
     return _BEFORE_0_3 if is_before_0_3(summary) else {}
+
+
+def summary(saved: dict[str, Any]) -> dict[str, Any]:
+    """Playground's robots used to keep their privileged observations from the critics too."""
+    config = saved["config"]
+    if re.match(_ROBOTS, config["env"]) and is_before_0_3(saved):
+        config["env_kwargs"] = config.get("env_kwargs", {}) | {"privileged": False}
+    return saved
 
 
 def policy_header(header: dict[str, Any]) -> dict[str, Any]:

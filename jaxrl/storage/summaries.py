@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl import files
+from jaxrl.storage import migrations
 
 FORMAT_VERSION = 2
 
@@ -16,4 +17,4 @@ def read_summary(folder: Path) -> dict[str, Any]:
         files.check_version(summary, FORMAT_VERSION, path)
         for name in {"config", "members", "status"} - summary.keys():
             raise KeyError(name)
-    return summary
+        return migrations.summary(summary)

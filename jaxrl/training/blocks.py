@@ -79,7 +79,7 @@ def advance(
     limit: ops.Counter,
     width: Array,
     *,
-    metric_names: Sequence[str],
+    metric_names: curves.Names,
     steps_per_update: int,
     length: int,
     members: int,

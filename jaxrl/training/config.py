@@ -22,8 +22,9 @@ from jaxrl.errors import ConfigError, find_name, unknown_name
 from jaxrl.training.job import Job, RunSettings
 from jaxrl.training.sweeps import as_arguments
 
-TABLES = ("sweep", "evolve", "env_params", "env_kwargs")
-_KEYS = ("algorithm", "env", "preset", "backend", "custom", *TABLES, *RunSettings.rules())
+TABLES = ("sweep", "evolve", "env_params", "env_kwargs", "info_metrics", "eval_env_params", "eval_env_kwargs")
+_OF_TRAIN = ("sweep", "evolve", "init", "eval_env", *RunSettings.rules())
+_KEYS = ("algorithm", "env", "preset", "backend", "custom", "critic_only", *TABLES, *_OF_TRAIN)
 
 
 def describe(job: Job) -> dict[str, Any]:
@@ -47,7 +48,9 @@ def describe(job: Job) -> dict[str, Any]:
         "sweep": job.sweep,
         "evolve": job.evolve and vars(job.evolve),
     }
-    custom = list(algo.parts)
+    config |= {"info_metrics": algo.env.info_metrics} | _of_eval_env(job.eval_env)
+    config |= {"critic_only": algo.env.critic_only} if algo.env.critic_only else {}
+    custom = [*algo.parts, *(f"schedule of {name}" for name in algo.scheduled)]
     if ALGORITHMS.get(algo.name) is not algo.recipe:
         custom.append("algorithm")
     env = algo.env
@@ -63,6 +66,31 @@ def describe(job: Job) -> dict[str, Any]:
     config["custom"] = custom
     # Through JSON, so that it equals the same config read back from a summary.
     return json.loads(json.dumps({k: v for k, v in config.items() if v or k not in (*TABLES, "custom")}))
+
+
+def _of_eval_env(env: Env | None) -> dict[str, Any]:
+    """Brackets mark one that only code can bring back."""
+    if env is None:
+        return {}
+    if (arguments := env.arguments) is None or not _is_plain(arguments):
+        return {"eval_env": f"<{env.name}>"}
+    return {"eval_env": env.name} | {f"eval_{name}": table for name, table in arguments.items()}
+
+
+def eval_env_of(config: Mapping[str, Any], given: Any = None) -> Env | None:
+    """The `eval_env` of a file, or the one that the user has `given` in its place."""
+    name, params, kwargs = (config.get(f"eval_env{x}") for x in ("", "_params", "_kwargs"))
+    if given is None and (names_code(name) or str(name).startswith("<")):
+        raise ConfigError(f"The eval_env {name} is code, which a file cannot supply. Give it again.")
+    if given is None and name is None:
+        if params or kwargs:
+            raise ConfigError("eval_env_params and eval_env_kwargs need an eval_env.")
+        return None
+    return (
+        make_env(given or name, params or None, kwargs)
+        if isinstance(given or name, str)
+        else make_env(given or name)
+    )
 
 
 def find_recipe(name: Any) -> Recipe:
@@ -114,7 +142,7 @@ def check_needs_no_code(config: Mapping[str, Any], env: str | None) -> None:
 
 
 def build(
-    config: Mapping[str, Any], env: str | None = None, *, saved: bool = False
+    config: Mapping[str, Any], env: str | None = None, eval_env: str | None = None, *, saved: bool = False
 ) -> tuple[Algorithm, dict[str, Any]]:
     """The algorithm that `config` names, and the arguments for `train`.
 
@@ -133,9 +161,10 @@ def build(
         if name in TABLES and not isinstance(value, Mapping | list if name == "sweep" else Mapping):
             raise ConfigError(f"{name} must be a table, [{name}], but got {value!r}.")
     options = {name: value for name, value in config.items() if name not in ("algorithm", "custom")}
-    arguments = {
-        name: options.pop(name) for name in ("sweep", "evolve", *RunSettings.rules()) if name in options
-    }
+    arguments = {name: options.pop(name) for name in _OF_TRAIN if name in options}
+    options = {name: value for name, value in options.items() if not name.startswith("eval_env")}
+    if not saved and (made := eval_env_of(config, eval_env)):
+        arguments["eval_env"] = made
     # The preset's value of a swept setting may not fit the others, so build on the sweep's first.
     rows = sweep if isinstance(sweep := config.get("sweep", {}), list) else [sweep]
     for name, value in rows[0].items() if rows and isinstance(rows[0], Mapping) else ():

@@ -1,6 +1,6 @@
 """Learning curves of a fixed size: metrics are summed on the device into bins of environment steps."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +13,8 @@ from jaxrl.batches import Metrics
 from jaxrl.execution.packing import as_words
 
 POINTS = 200
-_PER_EPISODE = ("episode_return", "episode_length")
+Names = Mapping[str, bool]
+"""The metrics in order, each with whether it is a mean over episodes."""
 
 
 class Curves(NamedTuple):
@@ -27,7 +28,7 @@ def init_curves(num_metrics: int) -> Curves:
     return Curves(jnp.zeros((POINTS, 1 + num_metrics), jnp.float32), jnp.zeros((POINTS, 2), jnp.uint32))
 
 
-def entry(metrics: Metrics, names: Sequence[str], steps: ops.Counter) -> Array:
+def entry(metrics: Metrics, names: Names, steps: ops.Counter) -> Array:
     """One update, which ended at `steps`, as words: that count, then the metrics."""
     values = jnp.stack([metrics[name] for name in names], dtype=jnp.float32)
     return jnp.concatenate([jnp.stack(steps), as_words(values)])
@@ -37,12 +38,12 @@ def metrics_of(entries: Array) -> Array:
     return jax.lax.bitcast_convert_type(entries[..., 2:], jnp.float32)
 
 
-def record(curves: Curves, entries: Array, count: Array, names: Sequence[str], width: Array) -> Curves:
+def record(curves: Curves, entries: Array, count: Array, names: Names, width: Array) -> Curves:
     """Add the first `count` of `entries` one by one, so that sums do not depend on how they are grouped."""
     values, steps = metrics_of(entries), entries[:, :2]
     if "episodes" in names:
-        per_episode = np.isin(names, _PER_EPISODE)[None]
-        values *= jnp.where(per_episode, values[:, names.index("episodes"), None], 1.0)
+        per_episode = np.array([list(names.values())])
+        values *= jnp.where(per_episode, values[:, list(names).index("episodes"), None], 1.0)
     rows = jnp.pad(values, ((0, 0), (1, 0)), constant_values=1.0)
     points = jnp.minimum((ops.Counter(*steps.T).as_float() - 0.5) // width, POINTS - 1).astype(jnp.int32)
 
@@ -66,18 +67,18 @@ def merge_pairs(curves: Curves) -> Curves:
     return merged
 
 
-def totals(curves: Curves, names: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
+def totals(curves: Curves, names: Names, wanted: Sequence[str]) -> np.ndarray:
     """Host curves summed over all their bins, `[members, wanted]`."""
-    return curves.sums[..., [1 + names.index(name) for name in wanted]].sum(1, np.float64)
+    return curves.sums[..., [1 + list(names).index(name) for name in wanted]].sum(1, np.float64)
 
 
-def read_curves(curves: Curves, names: Sequence[str]) -> dict[str, np.ndarray]:
+def read_curves(curves: Curves, names: Names) -> dict[str, np.ndarray]:
     """`env_steps` and each metric's means, `[members, points]`. An empty bin has 0 steps and NaNs."""
     sums = dict(zip(names, np.moveaxis(curves.sums[..., 1:], -1, 0), strict=True))
     updates = curves.sums[..., 0]
     columns = {"env_steps": ops.Counter(curves.steps[..., 0], curves.steps[..., 1]).total()}
     with np.errstate(invalid="ignore"):
         for name, total in sums.items():
-            columns[name] = total / (sums["episodes"] if name in _PER_EPISODE else updates)
+            columns[name] = total / (sums["episodes"] if names[name] else updates)
     columns["episodes"] = np.where(updates > 0, sums["episodes"], np.nan)
     return columns

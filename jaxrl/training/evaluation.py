@@ -10,7 +10,8 @@ import jax
 import numpy as np
 
 from jaxrl import hardware
-from jaxrl.collectors.episodes import episode_returns
+from jaxrl.collectors.episodes import play_policy
+from jaxrl.collectors.play import Played
 from jaxrl.envs.adapter import Env
 from jaxrl.envs.legacy import LIMIT_NAMES, time_limit
 from jaxrl.envs.make import make_env
@@ -42,24 +43,35 @@ def evaluate(
     environment's time limit if that is later.
     """
     check_is_policy(policy)
-    backend = choose_backend(backend).name
-    rules = RunSettings.rules()
-    episodes = dataclasses.replace(rules["eval_episodes"], name="episodes").parse(episodes)
-    max_steps = dataclasses.replace(rules["eval_max_steps"], name="max_steps").parse(max_steps)
-    key = jax.random.key(rules["seed"].parse(seed))
     if isinstance(env, str) and not names_code(env) and env_kwargs in (None, {}):
         env = _plain_env(env)
     env = make_env(env, env_params, env_kwargs)
-    policy = fit_to(policy, env)
+    return np.array(
+        play(policy, env, episodes, seed, max_steps, greedy=greedy, backend=backend).episode_return
+    )
+
+
+def play(
+    policy: Policy, env: Env, episodes: Any, seed: Any, max_steps: Any, *, greedy: bool, backend: str = "auto"
+) -> Played:
+    backend = choose_backend(backend).name
+    episodes, max_steps, key = parse_options(episodes, max_steps, seed)
+    policy, env = fit_to(policy, env)
     max_steps = max_steps or longest_episode(env)
     inputs, structure = jax.tree.flatten((jax.device_get(policy), key, env.traced_params()))
     options = {"episodes": episodes, "max_steps": max_steps, "greedy": greedy, "backend": backend}
-    returns, is_cut = _player(
-        env, structure, tuple(map(jax.typeof, inputs)), hardware.trace_settings(), **options
-    )(*inputs)
-    if cut := int(is_cut.sum()):
+    player = _player(env, structure, tuple(map(jax.typeof, inputs)), hardware.trace_settings(), **options)
+    played = jax.device_get(player(*inputs))
+    if cut := int(played.is_cut.sum()):
         warn_of_cuts(cut, episodes, max_steps, "max_steps")
-    return np.array(returns)
+    return played
+
+
+def parse_options(episodes: Any, max_steps: Any, seed: Any) -> tuple[int, int | None, jax.Array]:
+    rules = RunSettings.rules()
+    episodes = dataclasses.replace(rules["eval_episodes"], name="episodes").parse(episodes)
+    max_steps = dataclasses.replace(rules["eval_max_steps"], name="max_steps").parse(max_steps)
+    return episodes, max_steps, jax.random.key(rules["seed"].parse(seed))
 
 
 def longest_episode(env: Env, swept: Mapping[str, np.ndarray] = {}) -> int:
@@ -78,8 +90,8 @@ def warn_of_cuts(cut: int, episodes: int, max_steps: int, argument: str) -> None
 
 @functools.lru_cache(maxsize=8)
 def _player(env: Env, structure: Any, types: tuple, trace_settings: str, **options: Any) -> Callable:
-    def play(*inputs: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return episode_returns(env, *jax.tree.unflatten(structure, inputs), **options)
+    def play(*inputs: jax.Array) -> Played:
+        return play_policy(env, *jax.tree.unflatten(structure, inputs), **options)
 
     return compile_once(jax.jit(play).trace(*types), {}).result()
 

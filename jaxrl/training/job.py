@@ -9,12 +9,13 @@ import jax
 import numpy as np
 
 from jaxrl.algorithms.algorithm import Algorithm
-from jaxrl.envs.parameters import fields_read_by, param_names
-from jaxrl.errors import ConfigError
+from jaxrl.envs.adapter import Env
+from jaxrl.envs.parameters import ENV_PREFIX, fields_read_by, param_names
+from jaxrl.errors import ConfigError, unknown_name
 from jaxrl.settings import Settings, refuse_unused, setting
 from jaxrl.training import sweeps
 from jaxrl.training.evolution import Evolve
-from jaxrl.training.sweeps import ENV_PREFIX, MAX_MEMBERS, Sweep, as_arguments
+from jaxrl.training.sweeps import MAX_MEMBERS, Sweep, as_arguments
 
 
 class RunSettings(Settings):
@@ -34,6 +35,7 @@ class RunSettings(Settings):
         at_most=2**31 - 1,
     )
     eval_every: int | None = setting(None, "Also evaluate after every so many steps.", at_least=1)
+    select_by: str = setting("return", "What makes a member best: an info metric; -NAME for its lowest.")
     checkpoint_seconds: float = setting(60.0, "Time between checkpoints.", static=True, at_least=0)
 
 
@@ -59,6 +61,7 @@ class Cohort(NamedTuple):
         """What its members start from. Every number that can be is an input, so others share the program."""
         algo, rules = self.algo, self.algo.declared.rules()
         own = {name: x for name, x in algo.settings.items() if rules[name].traced and x is not None}
+        own = {name: x for name, x in own.items() if name not in algo.scheduled}
         # Plain Python may build the action space from these.
         fixed = (
             fields_read_by([algo.env.source.action_space], algo.env.params)
@@ -83,6 +86,9 @@ class Job:
     evolve: Evolve | None
     members: list[Member]
     cohorts: list[Cohort]
+    eval_env: Env | None = None
+    """Where members are evaluated, if not where they train."""
+    warm_start: Any = None
 
     @property
     def varied(self) -> list[str]:
@@ -129,7 +135,9 @@ def plan(
     whose sweep is taken as it is.
     """
     check_is_algorithm(algo)
-    sweep = sweeps.parse_sweep(algo, {} if sweep is None else sweep)
+    if (chosen := run.select_by.removeprefix("-")) not in (known := ["return", *algo.env.info_metrics]):
+        raise unknown_name("metric for select_by", chosen, known)
+    sweep = sweeps.parse_sweep(algo.declared.rules(), algo.env, {} if sweep is None else sweep)
     if member_algo is None:
         sweeps.check_members_differ(algo, sweep)
     if evolve is not None:
@@ -151,7 +159,7 @@ def plan(
     decay_steps, cohorts = decay_steps or steps, []
     for built, (static, indices) in zip(algos, grouped.items(), strict=True):
         own = [members[index].swept | members[index].drawn for index in indices]
-        refuse_unused(own[0], built.unused)
+        refuse_unused(own[0], {**built.unused, **dict.fromkeys(built.scheduled, "beside its schedule")})
         _check_budget(built, steps, {"eval_every": run.eval_every, "evolve's every": evolve and evolve.every})
         traced = {name: np.array([row[name] for row in own]) for name in own[0] if name not in dict(static)}
         if "decay_steps" in built.settings and "decay_steps" not in traced:

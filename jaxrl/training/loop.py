@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxrl.errors import ConfigError
 from jaxrl.training import curves, hosts
+from jaxrl.training.clock import Clock
 from jaxrl.training.evolution import Generation
 from jaxrl.training.population import Population, restore
 from jaxrl.training.reporting import Point
@@ -18,7 +19,7 @@ CHUNK_SECONDS = 0.5
 class Loop:
     """Takes a population from its start, or from a checkpoint's arrays, to its budget."""
 
-    def __init__(self, population: Population, checkpoint: Mapping[str, Any] | None = None):
+    def __init__(self, population: Population, checkpoint: Mapping[str, Any] | None, marks: list):
         self.population, self.job = population, population.job
         # Every member has gone as far as it can without passing `limit` steps.
         self.limit = 0
@@ -27,6 +28,7 @@ class Loop:
         self.generations: list[Generation] = []
         self.reported = 0
         self._saved_carries = None if checkpoint is None else self._restore(checkpoint)
+        self.clock = Clock(marks, self.limit)
 
     def start(self) -> None:
         self.population.start(self._saved_carries)
@@ -53,15 +55,13 @@ class Loop:
             began = time.perf_counter()
             self.population.advance(self.limit, self.width)
             (seconds,) = hosts.largest(time.perf_counter() - began)
+            self.clock.add(self.limit, seconds, self.width)
             self.report(tell, self._whole_points())
             if every and self.limit == next_evaluation:
-                self.evaluations.append(np.stack([self.population.env_steps(), self.population.evaluate()]))
-                tell(
-                    {
-                        "env_steps": self.population.env_steps(),
-                        "evaluation_return": np.float32(self.evaluations[-1][1]),
-                    }
-                )
+                taken = self.population.env_steps()
+                scores = {"return": self.population.evaluate(), **self.population.info_metrics}
+                self.evaluations.append(np.stack([taken, *scores.values()]))
+                tell({"env_steps": taken} | {f"evaluation_{name}": x for name, x in scores.items()})
             stride = min(4 * stride, int((self.limit - earlier) * CHUNK_SECONDS / seconds))
             stride = max(stride // shortest, 1) * shortest
             if not after_chunk(seconds):
@@ -75,7 +75,9 @@ class Loop:
     @property
     def position(self) -> dict[str, np.ndarray]:
         """What a checkpoint holds beside the members."""
-        evaluations = np.reshape(self.evaluations, (-1, 2, len(self.job.members)))
+        evaluations = np.reshape(
+            self.evaluations, (-1, 2 + len(self.job.algo.env.info_metrics), len(self.job.members))
+        )
         history = {
             f"evolution.{name}": np.array([getattr(x, name) for x in self.generations])
             for name in Generation._fields
@@ -86,9 +88,13 @@ class Loop:
             "evaluations": evaluations,
         } | history
 
+    def columns(self, points: slice = slice(None)) -> dict[str, np.ndarray]:
+        columns = self.population.curves(points)
+        return columns | {"seconds": self.clock.read(columns["env_steps"])}
+
     def report(self, tell: Callable[[Point], None], points: int = curves.POINTS) -> None:
         if points > self.reported:
-            columns = self.population.curves(slice(self.reported, points))
+            columns = self.columns(slice(self.reported, points))
             self.reported = points
             for index in np.flatnonzero(columns["env_steps"].any(axis=0)):
                 tell({name: values[:, index] for name, values in columns.items()})

@@ -10,14 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxrl import hardware, ops
 from jaxrl.algorithms.algorithm import State
 from jaxrl.collectors.buffer import InPlace
 from jaxrl.networks.policy import Policy
-from jaxrl.storage.names import fit_arrays
+from jaxrl.storage.names import fit_arrays, name_arrays
 from jaxrl.training import curves, hosts, memory
 from jaxrl.training.blocks import Carry
 from jaxrl.training.evaluation import longest_episode, warn_of_cuts
@@ -58,6 +57,8 @@ class Population:
         self.evaluation = evaluation_of(job)
         self.cut_episodes = np.zeros(len(job.members), int)
         """Of each member, in the last evaluation."""
+        self.info_metrics: dict[str, np.ndarray] = {}
+        """Likewise."""
         self.carries: list[Carry] = []
         """On the devices. The next `advance` uses them up."""
         self._programs: dict[int, Program] = {}
@@ -94,6 +95,13 @@ class Population:
                 x.place(cohort.inputs) for x, cohort in zip(self.layouts, self.job.cohorts, strict=True)
             ]
             self.carries = self._run(lambda i, program: program.start.result()(*inputs[i]), self.types)
+            if self.job.warm_start:
+                self.carries = list(map(self._warmed, self.carries, self.traced, self.layouts))
+
+    def _warmed(self, carry: Carry, traced: TracedAlgorithm, layout: Layout) -> Carry:
+        learned = self.job.warm_start.fit(traced.algo, traced.state)
+        new = {f"0.state.{name}": layout.place(x[None]) for name, x in learned.items()}
+        return jax.tree.unflatten(jax.tree.structure(carry), (name_arrays([carry]) | new).values())
 
     @property
     def shortest_chunk(self) -> int:
@@ -133,25 +141,30 @@ class Population:
         ]
 
     def episode_totals(self) -> np.ndarray:
-        """Each member's summed training returns and number of episodes; NaN if it has failed."""
+        """Each member's summed `select_by` in training, and number of episodes; NaN if it has failed."""
+        name = self.job.run.select_by.removeprefix("-")
+        wanted = "episode_return" if name == "return" else name, "episodes"
         totals = np.empty((len(self.job.members), 2))
         for (cohort, traced), own in zip(self._cohorts(), self._fetch(lambda c: c.curves), strict=True):
-            totals[cohort.indices] = curves.totals(own, traced.metric_names, ("episode_return", "episodes"))
+            totals[cohort.indices] = curves.totals(own, traced.metric_names, wanted)
         totals[list(self.failures())] = np.nan
+        totals[:, 0] *= 1 if name == self.job.run.select_by else -1
         return totals
 
     def evaluate(self) -> np.ndarray:
         """Each member's mean greedy return; NaN if it has failed."""
         seeds = [x.place(cohort.seeds) for x, cohort in zip(self.layouts, self.job.cohorts, strict=True)]
-        types = [layout.types((jnp.float32(0), jnp.int32(0))) for layout in self.layouts]
+        names = list(self.job.algo.env.info_metrics)
+        types = [layout.types((np.zeros(1 + len(names), np.float32), np.int32(0))) for layout in self.layouts]
         results = self._run(lambda i, x: x.evaluate.result()(self.carries[i].state, seeds[i]), types)
-        returns = np.empty(len(self.job.members), np.float32)
+        scores = np.empty((len(self.job.members), 1 + len(names)), np.float32)
         for cohort, (means, cuts) in zip(self.job.cohorts, self._unpadded(results), strict=True):
-            returns[cohort.indices], self.cut_episodes[cohort.indices] = means, cuts
+            scores[cohort.indices], self.cut_episodes[cohort.indices] = means, cuts
         failed = list(self.failures())
-        returns[failed], self.cut_episodes[failed] = np.nan, 0
+        scores[failed], self.cut_episodes[failed] = np.nan, 0
+        returns, self.info_metrics = scores[:, 0], dict(zip(names, scores.T[1:], strict=True))
         if cut := int(self.cut_episodes.sum()):
-            episodes, max_steps = self.evaluation
+            episodes, max_steps, _ = self.evaluation
             warn_of_cuts(cut, episodes * len(returns), max_steps, "eval_max_steps")
         return returns
 
@@ -269,7 +282,8 @@ class Population:
 
 def evaluation_of(job: Job) -> Evaluation:
     caps = (longest_episode(x.algo.env, as_arguments(x.traced).get("env_params", {})) for x in job.cohorts)
-    return Evaluation(job.run.eval_episodes, job.run.eval_max_steps or max(caps))
+    cap = longest_episode(job.eval_env) if job.eval_env else max(caps)
+    return Evaluation(job.run.eval_episodes, job.run.eval_max_steps or cap, job.eval_env)
 
 
 def restore(job: Job, checkpoint: Mapping[str, np.ndarray]) -> list[Carry]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 
 from jaxrl import reports
+from jaxrl.envs.adapter import Env
 from jaxrl.errors import ConfigError
 from jaxrl.networks.policy import Policy
 from jaxrl.training import run_folder
@@ -37,7 +38,7 @@ class Results:
     ) -> tuple[Run, dict[int, Policy]]:
         """The run with this wave as it stands, and the wave's policies. `is_last` if it trains no further."""
         population, first = loop.population, wave.first_cohort
-        returns, columns = population.evaluate() if evaluated else None, population.curves()
+        returns, columns = population.evaluate() if evaluated else None, loop.columns()
         members = list(self.summary["members"])
         for index, member in zip(
             wave.indices,
@@ -63,7 +64,12 @@ class Results:
                 self._states[first : first + len(policies)] = population.snapshot(final=True)
         curves = functools.partial(self._table, list(self._curves.values()))
         return Run(
-            dict(self.summary), self.folder, curves=curves, policies=self._policy, states=states
+            dict(self.summary),
+            self.folder,
+            curves=curves,
+            policies=self._policy,
+            states=states,
+            envs=self._env,
         ), policies
 
     def _table(self, waves: list[tuple[Wave, dict]]) -> "pd.DataFrame":
@@ -79,6 +85,9 @@ class Results:
         if self.earlier is None:
             raise ConfigError("That member has no policy, as the run stopped before its turn.")
         return self.earlier.policies(cohort)
+
+    def _env(self, cohort: int) -> Env:
+        return self.job.eval_env or self.job.cohorts[cohort].algo.env
 
     def _all_states(self) -> Any:
         if self.folder:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import operator
 from collections.abc import Callable
@@ -13,9 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl import reports
+from jaxrl.envs.make import make_env
+from jaxrl.envs.parameters import ENV_PREFIX
 from jaxrl.errors import ConfigError
 from jaxrl.networks.policy import Policy
 from jaxrl.reports import groups
+from jaxrl.training.grids import evaluate_grid
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,11 +37,12 @@ class Run:
         curves: Callable[[], pd.DataFrame],
         policies: Callable[[int], Policy],
         states: Callable[[], Any],
+        envs: Callable[[int], Any] = lambda cohort: None,
     ):
         self.summary = summary
         """What `summary.json` holds."""
         self.path = path
-        self._curves, self._states = curves, states
+        self._curves, self._states, self._envs = curves, states, envs
         self.policies = functools.cache(policies)
         """The stacked policies of a program's members, by its number."""
 
@@ -87,19 +92,49 @@ class Run:
 
     @property
     def best(self) -> int:
-        """The member with the highest return or, if none was evaluated, the highest training return."""
-        scores = self.returns
-        if np.isnan(scores).all():
-            scores = np.array([member["training_return"] for member in self.members], float)
-        return int(np.argmax(np.nan_to_num(scores, nan=-np.inf)))
+        """The member that is best by `select_by`, and then by its return or, with none, its training return."""
+        returns, chosen = self.returns, self.summary["config"].get("select_by", "return")
+        if np.isnan(returns).all():
+            returns = np.array([member["training_return"] for member in self.members], float)
+        scores = returns if (name := chosen.removeprefix("-")) == "return" else groups.final(self, name)
+        keys = np.nan_to_num([returns, scores if name == chosen else -scores], nan=-np.inf)
+        return int(np.lexsort(-keys)[0])
 
     def table(self) -> pd.DataFrame:
-        """One row per member: its seed, swept settings, steps and return."""
+        """One row per member: its seed, swept settings, steps, return and info metrics."""
         return reports.tables.members(self)
 
-    def scores(self, by: groups.By = None) -> pd.DataFrame:
+    def scores(self, by: groups.By = None, metric: str = "return") -> pd.DataFrame:
         """One row per swept setting: the interquartile mean of its returns, and a 95% interval."""
-        return reports.tables.scores(self, by)
+        return reports.tables.scores(self, by, metric)
+
+    def evaluate(
+        self,
+        env: Any = None,
+        *,
+        sweep: Any = None,
+        episodes: int = 128,
+        seed: int = 0,
+        greedy: bool = True,
+        max_steps: int | None = None,
+    ) -> pd.DataFrame:
+        """Each member's mean return and info metrics, at each point of a `sweep` of environment parameters.
+
+        `env` is by default where the run was evaluated. A swept parameter is no longer randomised.
+        """
+        config, rows = self.summary["config"], []
+        given = None if env is None else make_env(env).reading(config.get("info_metrics"), None)
+        cohorts = collections.defaultdict(list)
+        for index, member in enumerate(self.members):
+            cohorts[member["slot"][0]].append(index)
+        is_own = given is None and "eval_env" not in config
+        options = {"episodes": episodes, "seed": seed, "greedy": greedy, "max_steps": max_steps}
+        for cohort, indices in cohorts.items():
+            settings = [self.members[index]["settings"] for index in indices]
+            own = [{k: x for k, x in row.items() if is_own and k.startswith(ENV_PREFIX)} for row in settings]
+            results = evaluate_grid(self.policies(cohort), own, given or self._envs(cohort), sweep, **options)
+            rows += [{"member": indices[row], **scores} for row, scores in results]
+        return reports.tables.by_member(rows)
 
     def plot(self, metric: str = "episode_return", **options: Any) -> Figure:
         """A learning curve for each swept setting. The options are those of `jaxrl.plot`."""

@@ -17,6 +17,7 @@ import jaxrl
 from jaxrl import files, reports
 from jaxrl.algorithms.algorithm import Algorithm
 from jaxrl.algorithms.recipe import SavedSettings
+from jaxrl.envs.adapter import Env
 from jaxrl.errors import ConfigError
 from jaxrl.networks.policy import Policy, policy_bytes, read_policies
 from jaxrl.storage import checkpoints
@@ -80,7 +81,7 @@ def write_run(
             if hosts.is_writer():
                 # They take their places in reverse, so that what the summary describes is there before it.
                 texts = _descriptions(run.summary) | {
-                    "curves.csv": reports.tables.to_csv(run.curves).encode()
+                    "curves.csv": reports.markup.to_csv(run.curves).encode()
                 }
                 named = {"policy.npz": run.policy()} | {f"policies/{i}.npz": x for i, x in policies.items()}
                 contents = texts | {name: policy_bytes(policy) for name, policy in named.items()}
@@ -199,7 +200,14 @@ def load(path: files.PathLike, *, algo: Algorithm | None = None, network: nn.Mod
         needs_code = algo is None and summary["config"].get("custom")
         return saved_states(folder, None if needs_code else saved_job(summary, algo), summary)
 
-    return Run(summary, folder, curves=curves, policies=policies, states=states)
+    def envs(cohort: int) -> Env:
+        saved, first = summary["config"], [x["slot"][0] for x in summary["members"]].index(cohort)
+        env = config.eval_env_of(saved) or (
+            saved_job(summary, algo).cohorts[cohort].algo.env if algo else config.member_env(summary, first)
+        )
+        return env.reading(saved.get("info_metrics"), None)
+
+    return Run(summary, folder, curves=curves, policies=policies, states=states, envs=envs)
 
 
 def _falls_short(curves: Any, members: list[dict[str, Any]]) -> bool:

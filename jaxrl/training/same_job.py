@@ -6,13 +6,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl.envs.parameters import ENV_PREFIX
 from jaxrl.errors import ConfigError
 from jaxrl.jaxprs import is_key
 from jaxrl.storage import migrations
 from jaxrl.training import config
 from jaxrl.training.job import Job
 from jaxrl.training.population import restore
-from jaxrl.training.sweeps import ENV_PREFIX
 
 
 def check_is_same(
@@ -26,7 +26,12 @@ def check_is_same(
         changed = {} if is_unknown else described.get("env_params", {})
         described["env_params"] = {k: v for k, v in changed.items() if k not in job.algo.env.unread}
     # A setting that only one side has was added by a later release, unless it is one of these.
-    compared = (given.keys() & saved.keys() | {*config.TABLES}) - {"steps", "preset", "backend"}
+    compared = (given.keys() & saved.keys() | {*config.TABLES, "critic_only"}) - {
+        "init",
+        "steps",
+        "preset",
+        "backend",
+    }
     for name in sorted(compared):
         if given.get(name) != saved.get(name):
             raise ConfigError(f"algo has {name}={given.get(name)}, but the saved run has {saved.get(name)}.")

@@ -49,6 +49,7 @@ def first_summary(job: Job, devices: int | None) -> dict[str, Any]:
         "devices": [],
         "wave_size": max(PROGRAMS_AT_ONCE, len(available_devices(devices))),
         "finished_waves": 0,
+        "clocks": {},
         "kernels": [cohort.algo.backend.report for cohort in job.cohorts],
         "members": json.loads(json.dumps(members)),
     }
@@ -71,8 +72,10 @@ def current_members(
             "cut_episodes": 0 if returns is None else int(population.cut_episodes[row]),
             "training_return": _last_number(training_returns[row]),
             "failure": failures.get(row),
-            "evaluations": [[int(step), _number(mean)] for step, mean in evaluations[..., row]],
+            "evaluations": [[int(step), *map(_number, means)] for step, *means in evaluations[..., row]],
         }
+        if population.info_metrics and returns is not None:
+            member["info_metrics"] = {name: _number(x[row]) for name, x in population.info_metrics.items()}
         if evolve := wave.job.evolve:
             own = wave.job.members[row].drawn
             member["ancestry"] = [{"env_steps": 0, "parent": index, "score": None, **own}]

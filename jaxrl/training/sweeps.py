@@ -11,11 +11,12 @@ import jax
 import numpy as np
 
 from jaxrl.algorithms.algorithm import Algorithm
-from jaxrl.envs.parameters import param_names, replace_params
+from jaxrl.envs.adapter import Env
+from jaxrl.envs.parameters import ENV_PREFIX, param_names, replace_params
 from jaxrl.envs.spaces import as_space
 from jaxrl.errors import ConfigError, unknown_name
+from jaxrl.settings import Rule
 
-ENV_PREFIX = "env_params."
 MAX_MEMBERS = 100_000
 
 Sweep = dict[str, list[Any]] | list[dict[str, Any]]
@@ -32,10 +33,10 @@ def as_arguments(swept: Mapping[str, Any]) -> dict[str, Any]:
     return arguments
 
 
-def parse_sweep(algo: Algorithm, sweep: Any) -> Sweep:
+def parse_sweep(rules: Mapping[str, Rule], env: Env, sweep: Any) -> Sweep:
     """`sweep` with each name in full, and each value as its setting's type."""
     if isinstance(sweep, Mapping):
-        return _parse_values(algo, sweep)
+        return _parse_values(rules, env, sweep)
     rows = list(itertools.islice(sweep, MAX_MEMBERS + 1)) if isinstance(sweep, Iterable) else [sweep]
     if not rows or not all(isinstance(row, Mapping) and row for row in rows):
         raise ConfigError(
@@ -47,7 +48,7 @@ def parse_sweep(algo: Algorithm, sweep: Any) -> Sweep:
             raise ConfigError(
                 f"Every configuration needs the same names, but only one of 0 and {number} has {name}."
             )
-    values = _parse_values(algo, {name: [row[name] for row in rows] for name in rows[0]})
+    values = _parse_values(rules, env, {name: [row[name] for row in rows] for name in rows[0]})
     return [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
 
 
@@ -74,9 +75,8 @@ def static_part(algo: Algorithm, sweep: Sweep) -> Callable[[dict[str, Any]], dic
     return lambda swept: {name: value for name, value in swept.items() if name in static or value is None}
 
 
-def _parse_values(algo: Algorithm, sweep: Mapping[str, Any]) -> dict[str, list[Any]]:
-    rules, parameters = algo.declared.rules(), param_names(algo.env.params)
-    axes = {}
+def _parse_values(rules: Mapping[str, Rule], env: Env, sweep: Mapping[str, Any]) -> dict[str, list[Any]]:
+    parameters, axes = param_names(env.params), {}
     for name, values in sweep.items():
         if isinstance(values, jax.Array | np.ndarray):
             values = values.tolist()
@@ -89,7 +89,7 @@ def _parse_values(algo: Algorithm, sweep: Mapping[str, Any]) -> dict[str, list[A
             parsed = [rules[name].parse(value) for value in values]
         elif parameter in parameters:
             name = ENV_PREFIX + parameter
-            parsed = [getattr(replace_params(algo.env.params, {parameter: v}), parameter) for v in values]
+            parsed = [getattr(replace_params(env.params, {parameter: v}), parameter) for v in values]
             if any(np.ndim(value) for value in parsed):
                 raise ConfigError(f"Only single numbers can be swept, but {parameter} is an array.")
             parsed = [np.asarray(value).item() for value in parsed]
@@ -119,12 +119,16 @@ def _is_traced(algo: Algorithm, name: str, values: list[Any]) -> bool:
     if name == ENV_PREFIX + "max_steps_in_episode" and algo.settings.get("num_steps", 0) is None:
         # Whole episodes are padded to the time limit, so it fixes a shape.
         return False
-    source = algo.env.source
+    return keeps_spaces(algo.env, name, values)
+
+
+def keeps_spaces(env: Env, name: str, values: list[Any]) -> bool:
+    """Whether one program serves all these values of an environment parameter."""
 
     def shapes(value: Any) -> Any:
-        params = replace_params(algo.env.params, {name.removeprefix(ENV_PREFIX): value})
-        spaces = source.observation_space(params), source.action_space(params)
+        params = replace_params(env.params, {name.removeprefix(ENV_PREFIX): value})
+        spaces = env.source.observation_space(params), env.source.action_space(params)
         return jax.tree.structure(params), *map(as_space, spaces)
 
-    current = shapes(getattr(algo.env.params, name.removeprefix(ENV_PREFIX)))
+    current = shapes(getattr(env.params, name.removeprefix(ENV_PREFIX)))
     return all(shapes(value) == current for value in values)

@@ -13,11 +13,14 @@ from jax.extend.core import jaxpr_as_fun
 from jaxrl import hardware, ops
 from jaxrl.algorithms.algorithm import Algorithm, State
 from jaxrl.batches import Metrics
-from jaxrl.collectors.episodes import episode_returns
+from jaxrl.collectors.base import episode_metrics
+from jaxrl.collectors.episodes import play_policy
+from jaxrl.envs.adapter import Env
 from jaxrl.envs.parameters import replace_params
 from jaxrl.errors import ConfigError
 from jaxrl.execution import shards
 from jaxrl.jaxprs import is_key
+from jaxrl.networks.policy import fit_to
 from jaxrl.training import blocks, curves, memory
 from jaxrl.training.blocks import Carry, Failure
 from jaxrl.training.job import Cohort
@@ -30,6 +33,7 @@ _EVALUATION_STREAM = 2**31 - 1
 class Evaluation(NamedTuple):
     episodes: int
     max_steps: int
+    env: Env | None = None
 
 
 class TracedAlgorithm:
@@ -42,11 +46,12 @@ class TracedAlgorithm:
         self._init, _, self.state = _trace_once(self._init_member, *self.inputs)
         self._update, self._jaxpr, (_, metrics) = _trace_once(algo.update, self.state)
         for name, metric in metrics.items():
-            if metric.shape or not name[:1].isalnum() or name in ("member", "seed", "env_steps"):
+            if metric.shape or not name[:1].isalnum() or name in ("member", "seed", "env_steps", "seconds"):
                 raise ConfigError(f"The metric {name!r} must be a scalar with a plain name of its own.")
         # Causes come before their effects, so that a failure names the first.
-        self.metric_names = sorted(metrics, key=lambda name: (name != "reward", name))
-        self.quantities = blocks.quantities(self.metric_names)
+        ordered = sorted(metrics, key=lambda name: (name != "reward", name))
+        self.metric_names = {name: name in episode_metrics(algo.env) for name in ordered}
+        self.quantities = blocks.quantities(ordered)
         self.largest_array = memory.largest_array(self._jaxpr.jaxpr, memory.stored_shapes(self.state))
         self.parameters = sum(leaf.size for leaf in jax.tree.leaves(self.state.params))
         self.carry = jax.eval_shape(self.start, *self.inputs)
@@ -96,10 +101,18 @@ class TracedAlgorithm:
         return each(advance)(group)
 
     def evaluate(self, state: State, seed: Array, *, evaluation: Evaluation) -> tuple[Array, Array]:
+        """The mean return and then each info metric, and how many episodes were cut off."""
         key = jax.random.fold_in(jax.random.key(seed), _EVALUATION_STREAM)
-        policy, env_params = self.algo.policy(self.with_keys(state)), state.collector.env_params
-        returns, is_cut = episode_returns(
+        policy, env, env_params = (
+            self.algo.policy(self.with_keys(state)),
             self.algo.env,
+            state.collector.env_params,
+        )
+        if evaluation.env:
+            policy, env = fit_to(policy, evaluation.env)
+            env_params = env.traced_params()
+        played = play_policy(
+            env,
             policy,
             key,
             env_params,
@@ -108,7 +121,7 @@ class TracedAlgorithm:
             greedy=True,
             backend=self.algo.backend.name,
         )
-        return returns.mean(), is_cut.sum()
+        return jnp.stack([played.episode_return, *played.info.values()]).mean(1), played.is_cut.sum()
 
 
 def trace(cohort: Cohort) -> TracedAlgorithm:

@@ -1,15 +1,22 @@
 """`train` and `resume`."""
 
 import contextlib
+import dataclasses
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import jax
+
 from jaxrl import files
 from jaxrl.algorithms.algorithm import Algorithm
+from jaxrl.envs.fitting import fitted
+from jaxrl.envs.make import make_env
 from jaxrl.errors import ConfigError, NonFiniteError
+from jaxrl.networks.policy import Policy
 from jaxrl.storage import checkpoints, migrations
 from jaxrl.storage.summaries import read_summary
-from jaxrl.training import hosts, run_folder
+from jaxrl.training import config, hosts, run_folder
 from jaxrl.training.evolution import Evolve
 from jaxrl.training.job import Job, RunSettings, plan
 from jaxrl.training.loop import check_budget_is_ahead
@@ -17,9 +24,12 @@ from jaxrl.training.reporting import Callback, ProgressBar
 from jaxrl.training.run import Run
 from jaxrl.training.same_job import check_is_same
 from jaxrl.training.summary import first_summary
+from jaxrl.training.tracing import trace
+from jaxrl.training.warm_start import WarmStart
 from jaxrl.training.waves import Training
 
 _MOST_FAILURES_SHOWN = 10
+_INIT = "init.npz"
 
 
 def train(
@@ -30,8 +40,11 @@ def train(
     seed: int = RunSettings.seed,
     sweep: Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]] | None = None,
     evolve: Evolve | None = None,
+    init: Policy | Run | files.PathLike | None = None,
     out: files.PathLike | None = None,
     progress: bool = True,
+    eval_env: Any = None,
+    select_by: str = RunSettings.select_by,
     eval_episodes: int = RunSettings.eval_episodes,
     eval_max_steps: float | None = None,
     eval_every: float | None = None,
@@ -47,7 +60,10 @@ def train(
         sweep: Settings or environment parameters, each with a list of values, which are all crossed; or
             a list of configurations, each with one value for each name.
         evolve: Population-based training among the seeds.
+        init: A policy or a run, or the path of one, whose weights and normalisers every member starts from.
         out: A new folder for checkpoints, policies and records. Without it nothing is written.
+        eval_env: Where members are evaluated, if not where they train.
+        select_by: What makes a member best: "return" or an info metric, or "-NAME" for its lowest value.
         eval_episodes: Greedy episodes behind each of `Run.returns`.
         eval_max_steps: Where they are cut off: by default 100,000 steps, or the time limit if that is later.
         eval_every: Also evaluate after every so many steps.
@@ -66,20 +82,25 @@ def train(
         eval_episodes=eval_episodes,
         eval_max_steps=eval_max_steps,
         eval_every=eval_every,
+        select_by=select_by,
         checkpoint_seconds=checkpoint_seconds,
     )
     folder = None if out is None else files.local_path(out)
-    job = plan(algo, settings, sweep, evolve=evolve)
+    job = _completed(plan(algo, settings, sweep, evolve=evolve), eval_env, init)
     if (settings.eval_every or 0) > job.steps:
         raise ConfigError(f"eval_every ({settings.eval_every}) must be at most steps ({job.steps}).")
     if job.evolve and job.evolve.every >= job.steps:
         raise ConfigError(f"evolve's every ({job.evolve.every}) must be less than steps ({job.steps}).")
     summary = first_summary(job, devices)
+    if job.warm_start:
+        summary["config"]["init"] = str(folder.resolve() / _INIT) if folder else "<given>"
     with contextlib.ExitStack() as stack:
         training = Training(job, summary, folder, devices, _bar(stack, job, summary, progress, callback))
         with hosts.failing_together():
             if folder and hosts.is_writer():
                 stack.enter_context(run_folder.claim(folder, new=True))
+                if job.warm_start:
+                    job.warm_start.save(folder / _INIT)
                 run_folder.write_start(folder, summary)
         with hosts.failing_together():
             if folder and not (folder / "summary.json").exists():
@@ -92,6 +113,7 @@ def resume(
     steps: float | None = None,
     *,
     algo: Algorithm | None = None,
+    eval_env: Any = None,
     backend: str | None = None,
     progress: bool = True,
     devices: int | None = None,
@@ -99,7 +121,7 @@ def resume(
 ) -> Run:
     """Continue a saved run from its last checkpoint, to its own budget or to a new total of `steps`.
 
-    A run that was built from your own parts needs the same `algo` again. `backend` overrides the saved
+    A run that was built from your own parts needs the same `algo`, or `eval_env`, again. `backend` overrides the saved
     one, or that of `algo`.
     """
     folder = files.local_path(path)
@@ -119,6 +141,8 @@ def resume(
                     run_folder.saved_job(saved, algo),
                     checkpoints.load_latest(folder / "checkpoints"),
                 )
+                # Nothing will be evaluated.
+                saved["config"] = {k: x for k, x in saved["config"].items() if not k.startswith("eval_env")}
                 check_is_same(job, saved, job.waves(saved.get("wave_size"))[0].job, checkpoint)
             return _checked(run_folder.load(folder, algo=algo))
 
@@ -127,10 +151,18 @@ def resume(
         job = run_folder.saved_job(
             saved, algo, backend or saved["config"].get("backend", "auto"), steps=steps
         )
+        if eval_env is not None and "eval_env" not in saved["config"]:
+            raise ConfigError("This run has no eval_env. To evaluate it elsewhere, use run.evaluate(env).")
+        # Members that have no checkpoint yet start from the run's own copy.
+        init = folder / _INIT if "init" in saved["config"] else None
+        job = _completed(job, config.eval_env_of(saved["config"], eval_env), init)
         check_budget_is_ahead(steps, max(member["env_steps"] for member in saved["members"]))
         # Earlier releases trained all programs at once.
         summary = first_summary(job, devices) | {"wave_size": saved.get("wave_size")}
         summary |= {name: saved[name] for name in ("compile_seconds", "train_seconds")}
+        summary["config"] |= {"init": str(init.resolve())} if init else {}
+        taken = max(member["env_steps"] for member in saved["members"])
+        summary["clocks"] = saved.get("clocks", {"0": [[0, 0.0], [taken, saved["train_seconds"]]]})
         summary["first_version"] = migrations.first_version(saved)
         summary["finished_waves"] = finished = saved.get("finished_waves", 0) if steps == budget else 0
         done = {index for wave in job.waves(summary["wave_size"])[:finished] for index in wave.indices}
@@ -147,6 +179,30 @@ def resume(
         return _checked(training.run(callback))
 
 
+def _completed(job: Job, eval_env: Any, init: Any) -> Job:
+    """With its `eval_env` and its warm start, each checked against every program."""
+    if isinstance(init, str | os.PathLike) and files.local_path(init).is_dir():
+        init = run_folder.load(init, network=_own_network(job))
+    warm_start = None if init is None else WarmStart.of(init)
+    if eval_env is not None:
+        eval_env = make_env(eval_env).reading(job.algo.env.info_metrics, None)
+    for cohort in job.cohorts:
+        if eval_env:
+            fitted(eval_env, *cohort.algo.env.spaces)
+        if warm_start:
+            warm_start.fit(cohort.algo, trace(cohort).state)
+    return dataclasses.replace(job, eval_env=eval_env, warm_start=warm_start)
+
+
+def _own_network(job: Job) -> Any:
+    cohort = job.cohorts[0]
+    return (
+        jax.eval_shape(cohort.algo.policy, trace(cohort).state).network
+        if "network" in job.algo.parts
+        else None
+    )
+
+
 def _bar(
     stack: contextlib.ExitStack, job: Job, summary: dict[str, Any], progress: bool, callback: Any
 ) -> ProgressBar:
@@ -160,7 +216,7 @@ def _reopened(member: dict[str, Any]) -> dict[str, Any]:
     if member["return"] is None:
         return member
     earlier = [*member.get("earlier_returns", []), [member["env_steps"], member["return"]]]
-    return member | {"return": None, "earlier_returns": earlier}
+    return member | {"return": None, "info_metrics": {}, "earlier_returns": earlier}
 
 
 def _checked(run: Run) -> Run:

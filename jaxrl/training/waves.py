@@ -86,7 +86,7 @@ class Training:
                         f"{self.folder} has results but no checkpoint to continue from. To train it again "
                         f"in a new folder: jaxrl train --config {self.folder / 'settings.toml'}"
                     )
-            self.loop = Loop(population, self.checkpoint)
+            self.loop = Loop(population, self.checkpoint, self.summary["clocks"].get(str(self.number), []))
 
     def _train_wave(self) -> Run:
         loop, writes = self.loop, self.folder is not None and hosts.is_writer()
@@ -158,6 +158,7 @@ class Training:
         """The run as it stands. With a folder, it is written too, in the background if it is small."""
         self._finish_saving()
         population = self.loop.population
+        self.summary["clocks"] = self.summary["clocks"] | {str(self.number): self.loop.clock.marks}
         run, policies = self.results.update(
             self.wave, self.loop, status, evaluated=evaluated, is_last=is_last
         )

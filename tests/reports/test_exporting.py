@@ -87,7 +87,6 @@ def test_what_cannot_be_exported_is_refused(tmp_path):
     for policy, name, complaint in [
         (needs_python, "a", "cannot be exported"),
         (print, "a", "Expected a Policy"),
-        (lake_walker(), "a.onnx", "does not write ONNX"),
         (lake_walker(), "policy.npz", "policy.save"),
     ]:
         with pytest.raises(jaxrl.ConfigError, match=complaint):

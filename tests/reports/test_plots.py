@@ -9,7 +9,7 @@ from PIL import Image
 from scipy import stats
 
 import jaxrl
-from jaxrl.reports import tables
+from jaxrl.reports import markup, tables
 from jaxrl.reports.statistics import estimate
 from tests.reports.common import STEPS, height, make_run
 
@@ -136,7 +136,7 @@ def test_names_stay_text_in_figures_and_csv(tmp_path):
 
 def test_escaped_column_names_come_back_and_negative_numbers_are_untouched(tmp_path):
     table = pd.DataFrame({"=a": [-1.5], "'b": [2], "@c": [3], "d": [4]})
-    text = tables.to_csv(table)
+    text = markup.to_csv(table)
     assert text == "'=a,''b,'@c,d\n-1.5,2,3,4\n"
     (tmp_path / "a.csv").write_text(text)
     pd.testing.assert_frame_equal(tables.read_csv(tmp_path / "a.csv"), table)

@@ -57,7 +57,7 @@ def test_a_finished_run_takes_only_its_own_algorithm(folder):
             jaxrl.resume(folder, algo=other)
 
 
-@pytest.mark.parametrize(("module", "name"), [(checkpoints, "save"), (run_folder.files.os, "fsync")])
+@pytest.mark.parametrize(("module", "name"), [(checkpoints, "write"), (run_folder.files.os, "fsync")])
 def test_an_extension_that_cannot_be_saved_changes_nothing(folder, module, name, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
