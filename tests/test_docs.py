@@ -19,6 +19,7 @@ NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 SMALL = {"SEEDS": 1, "STEPS": 4096, "VINE_STEPS": 40_000, "LAKE_STEPS": 20_000, "CHECKED_ACTIONS": "discrete"}
 SMALL_BY_NOTEBOOK = {
     "4-off-policy": {"STEPS": 600, "TRAINED": ("SAC", "SAC with gSDE")},
+    "7-a-paper": {"STEPS": 2048, "SEEDS": 1},
     "5-cem": {"STEPS": 20_000, "SEARCHES": ("parameters",)},
 }
 
@@ -80,13 +81,15 @@ def test_notebooks_are_stored_with_their_pictures(notebook):
 
 
 def test_a_new_algorithm_takes_at_most_60_lines_of_public_parts():
-    (cell,) = [cell for cell in cells_of(NOTEBOOKS[-1]) if has_tag(cell, "algorithm")]
+    (cell,) = [cell for cell in cells_of(ROOT / "notebooks/6-your-own.ipynb") if has_tag(cell, "algorithm")]
     assert len(cell["source"]) <= 60
     for package, name in re.findall(r"\b(collectors|learners|networks|ops)\.(\w+)", "".join(cell["source"])):
         assert name in getattr(jaxrl, package).__all__
 
 
-@pytest.mark.parametrize("package", ["", "collectors", "envs", "learners", "networks", "ops", "testing"])
+@pytest.mark.parametrize(
+    "package", ["", "collectors", "envs", "learners", "networks", "ops", "testing", "wrappers"]
+)
 def test_the_reference_covers_every_public_name(package):
     reference = (ROOT / "docs" / "api.md").read_text("utf-8")
     heading = f"jaxrl.{package}" if package else "jaxrl"

@@ -21,7 +21,8 @@ from jaxrl.settings import Rule, Settings, refuse_unused
 DEFAULT_STEPS = 500_000
 PARTS = ("network", "critic", "target", "optimizer", "loss")
 _USAGE = """
-{}(env, *, env_params, env_kwargs, info_metrics, critic_only, preset=True, backend="auto", **parts, **settings)
+{}(env, *, env_params, env_kwargs, info_metrics, critic_only, preset=True, backend="auto",
+    **parts, **settings)
 
 The settings, with their defaults before any preset:"""
 
@@ -84,7 +85,7 @@ class Recipe:
         unused |= {**collector.unused, **learner.unused}
         refuse_unused(given, unused)
         can_share = collector.learned_whole and not chosen.uses_kernels
-        read = {"info_metrics": info_metrics, "critic_only": critic_only}
+        read: dict[str, Any] = {"info_metrics": info_metrics, "critic_only": critic_only}
         return Algorithm(
             *join(adapted, collector, learner, chosen, schedules),
             steps_per_update=collector.steps_per_update,

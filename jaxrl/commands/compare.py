@@ -26,7 +26,8 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     flags = parser.parse_args(arguments)
     if flags.labels and len(flags.labels) != len(flags.folders):
         raise ConfigError(f"--labels needs a name for each of the {len(flags.folders)} folders.")
-    runs, methods = [jaxrl.load(folder) for folder in flags.folders], {}
+    runs = [jaxrl.load(folder) for folder in flags.folders]
+    methods: dict[str, list] = {}
     for label, run in zip(flags.labels or (), runs, strict=False):
         methods[label] = [*methods.get(label, ()), run]
     ranges = flags.range and {

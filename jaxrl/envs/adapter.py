@@ -206,7 +206,7 @@ class Env:
         return Step(state, observation, *_scalars(*outcome), final, self._read(info))
 
     def go_on(self, key: Array, state: Any, action: Any, params: Any) -> Any:
-        """gymnax 1's six values for the environment's own action. Its caller restarts an episode that ends."""
+        """gymnax 1's six values, for the environment's own action. The caller restarts an episode."""
         if self._is_plain:
             observation, state, reward, terminated, info = self.driver.step_env(key, state, action, params)
             outcome = [reward, terminated, self.driver.is_truncated(state, params)]

@@ -75,6 +75,9 @@ def construct(name: str, kwargs: Mapping[str, Any]) -> tuple[Any, Any]:
 def adapted(built: Any, subject: str = "env must be a name, or") -> tuple[Any, Any]:
     """An environment, or a pair of one and its parameters, as such a pair with gymnax's interface."""
     source, *own = built if isinstance(built, tuple) and len(built) == 2 else (built,)
+    if type(source).__module__ == "navix.environments.wrappers":
+        # Its gymnax wrapper merges the two flags, and restarts a step late.
+        source, own = source.env, []
     if gives_time_steps(source):
         source = TimeSteps(source)
     if not is_environment(source):

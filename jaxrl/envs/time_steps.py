@@ -48,6 +48,7 @@ class TimeSteps(Environment):
     def default_params(self) -> Any:
         return self._params
 
+    @jax.ensure_compile_time_eval()
     def action_space(self, params: Any) -> Any:
         if (
             spec := getattr(self.env, "action_spec", None) or getattr(self.env, "action_space", None)

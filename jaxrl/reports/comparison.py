@@ -133,7 +133,7 @@ class Comparison:
             own = [entry for task in self.tasks for entry in self._entries[method, task]]
             rows[method] = {task: float(estimate(self._scores[method, task]).iqm) for task in self.tasks}
             rows[method] |= dict(
-                zip(("iqm", "low", "high"), aggregates.interquartile_mean(sample), strict=True)
+                zip(("iqm", "low", "high"), map(float, aggregates.interquartile_mean(sample)), strict=True)
             )
             rows[method] |= {"members": len(own), "failed": sum(math.isnan(entry.score) for entry in own)}
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("method")

@@ -36,7 +36,7 @@ def export(policy: Policy, path: files.PathLike, *, greedy: bool = True) -> Any:
     space = policy.observation_space
     seen = without(space, hidden_names(space)).example()
     try:
-        program = _as_onnx(policy, seen) if is_onnx else _as_jax(policy, seen, greedy)
+        program: Any = _as_onnx(policy, seen) if is_onnx else _as_jax(policy, seen, greedy)
     except ConfigError:
         raise
     except Exception as error:
@@ -54,7 +54,7 @@ def _as_onnx(policy: Policy, observation: Any) -> Any:
     def named(prefix: str, tree: Any) -> dict[str, Any]:
         paths = jax.tree.leaves_with_path(tree)
         return {
-            ".".join([prefix, *(jax.tree_util.keystr([x], simple=True) for x in path)]): leaf
+            ".".join([prefix, *(jax.tree_util.keystr((x,), simple=True) for x in path)]): leaf
             for path, leaf in paths
         }
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import JaxprEqn
 from jax.interpreters.partial_eval import dce_jaxpr
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
@@ -86,7 +86,7 @@ class _Graph:
         values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *inputs], strict=True))
 
         def read(atom: Any) -> Any:
-            return np.asarray(atom.val, atom.aval.dtype) if isinstance(atom, Literal) else values[atom]
+            return np.asarray(atom.val, atom.aval.dtype) if hasattr(atom, "val") else values[atom]
 
         for equation in jaxpr.eqns:
             values.update(
@@ -118,7 +118,7 @@ class _Graph:
         self.constants.append(numpy_helper.from_array(array, name := f"/constant_{len(self.constants)}"))
         return name
 
-    def _apply(self, equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
+    def _apply(self, equation: Any, inputs: list[Any]) -> list[Any]:
         name, params = equation.primitive.name, equation.params
         if name in _CALLS:
             inner = params.get("jaxpr") or params["call_jaxpr"]
@@ -183,13 +183,13 @@ class _Graph:
             )
             return self.cast(found, np.int32)
         if name == "dot_general":
-            return self._product(*inputs, params["dimension_numbers"])
+            return self._product(inputs[0], inputs[1], params["dimension_numbers"])
         if (
             name == "conv_general_dilated"
             and not isinstance(inputs[1], _Value)
             and set(params["lhs_dilation"]) == {1}
         ):
-            return self._convolution(*inputs, params, result.shape)
+            return self._convolution(inputs[0], inputs[1], params, result.shape)
         raise NotImplementedError(f"the operation {name}")
 
     def _product(self, left: Any, right: Any, numbers: Any) -> str:

@@ -33,7 +33,8 @@ def write(folder: Path, arrays: Mapping[str, Any]) -> Path:
     # Orbax refuses empty arrays and, of several hosts, those that lie on only one, which writes them apart.
     shared, own = {"format_version": np.array(FORMAT_VERSION)}, {}
     for name, array in ((name, array) for name, array in arrays.items() if array.size):
-        holders = {x.process_index for x in array.sharding.device_set} if isinstance(array, jax.Array) else ()
+        devices: Any = array.sharding.device_set if isinstance(array, jax.Array) else ()
+        holders = {device.process_index for device in devices}
         if jax.process_count() == 1 or len(holders) != 1:
             shared[name] = array
         elif jax.process_index() in holders:

@@ -16,7 +16,7 @@ _BEFORE_0_3 = {
     "channel_axis": "last",
     "compact_replay": False,
 }
-_ROBOTS = "playground/(Aero|Apollo|Barkour|Berkeley|G1|Go1|H1|Leap|Op3|Spot|T1)"
+_ROBOTS = "playground/(Aero|Apollo|Berkeley|G1|Go1|Leap|Spot|T1)"
 # Each earlier name in a checkpoint, with the names that it may have today.
 _RENAMED = {
     r"collector\.tally": ["collector.episode_totals"],

@@ -92,7 +92,7 @@ class Run:
 
     @property
     def best(self) -> int:
-        """The member that is best by `select_by`, and then by its return or, with none, its training return."""
+        """The member that is best by `select_by`, then by its return or else its training return."""
         returns, chosen = self.returns, self.summary["config"].get("select_by", "return")
         if np.isnan(returns).all():
             returns = np.array([member["training_return"] for member in self.members], float)
@@ -128,7 +128,12 @@ class Run:
         for index, member in enumerate(self.members):
             cohorts[member["slot"][0]].append(index)
         is_own = given is None and "eval_env" not in config
-        options = {"episodes": episodes, "seed": seed, "greedy": greedy, "max_steps": max_steps}
+        options: dict[str, Any] = {
+            "episodes": episodes,
+            "seed": seed,
+            "greedy": greedy,
+            "max_steps": max_steps,
+        }
         for cohort, indices in cohorts.items():
             settings = [self.members[index]["settings"] for index in indices]
             own = [{k: x for k, x in row.items() if is_own and k.startswith(ENV_PREFIX)} for row in settings]

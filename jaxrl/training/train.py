@@ -121,8 +121,8 @@ def resume(
 ) -> Run:
     """Continue a saved run from its last checkpoint, to its own budget or to a new total of `steps`.
 
-    A run that was built from your own parts needs the same `algo`, or `eval_env`, again. `backend` overrides the saved
-    one, or that of `algo`.
+    A run that was built from your own parts needs the same `algo`, or `eval_env`, again. `backend`
+    overrides the saved one, or that of `algo`.
     """
     folder = files.local_path(path)
     with contextlib.ExitStack() as stack:
@@ -158,9 +158,9 @@ def resume(
         job = _completed(job, config.eval_env_of(saved["config"], eval_env), init)
         check_budget_is_ahead(steps, max(member["env_steps"] for member in saved["members"]))
         # Earlier releases trained all programs at once.
-        summary = first_summary(job, devices) | {"wave_size": saved.get("wave_size")}
-        summary |= {name: saved[name] for name in ("compile_seconds", "train_seconds")}
+        summary: dict[str, Any] = first_summary(job, devices) | {"wave_size": saved.get("wave_size")}
         summary["config"] |= {"init": str(init.resolve())} if init else {}
+        summary |= {name: saved[name] for name in ("compile_seconds", "train_seconds")}
         taken = max(member["env_steps"] for member in saved["members"])
         summary["clocks"] = saved.get("clocks", {"0": [[0, 0.0], [taken, saved["train_seconds"]]]})
         summary["first_version"] = migrations.first_version(saved)

@@ -82,7 +82,7 @@ class WarmStart(NamedTuple):
 
 def _policy_of(algo: Algorithm, types: State) -> tuple[dict[str, Any], dict[str, str | None]]:
     """The header of the algorithm's policy, and where in a state each of its parameters is, if anywhere."""
-    found = []
+    found: list[Any] = []
 
     def look(state: State) -> None:
         names = {id(x): name.removeprefix("0.state.") for name, x in name_arrays([{"state": state}]).items()}

@@ -43,15 +43,51 @@ class Own(nn.Module):
 
 
 CASES = {
-    "soft": (networks.Actor(mlp("gelu", layer_norm=True), networks.GaussianHead(2)), VECTOR, Box((2,)), MOMENTS, SoftBounds(*LIMITS)),
-    "sac": (networks.Actor(mlp("relu"), networks.SquashedHead(networks.ConditionalGaussianHead(2))), VECTOR, Box((2,)), None, Bounds(*LIMITS)),
-    "whole": (GaussianExplorer(networks.Actor(mlp("elu"), networks.DeterministicHead(2))), VECTOR, Box((2,), rounded_to="int32"), None, Bounds(*LIMITS)),
-    "gsde": (networks.Actor(mlp("swish"), networks.StateDependentHead(2)), Discrete(4), Box((2,)), None, Bounds(*LIMITS)),
-    "cnn": (EpsilonExplorer(networks.Actor(networks.CNN((3,), (5,)), networks.QHead(6))), Box((2, 18, 19), "uint8", 255.0), Discrete(6)),
-    "masked": (networks.ActorCritic(mlp(), networks.MultiCategoricalHead((2, 3))), MASKED, Tuple((Discrete(2), Discrete(3)))),
-    "recurrent": (networks.RecurrentActorCritic(mlp(), networks.CategoricalHead(5), mlp(), 4), MASKED, Discrete(5)),
+    "soft": (
+        networks.Actor(mlp("gelu", layer_norm=True), networks.GaussianHead(2)),
+        VECTOR,
+        Box((2,)),
+        MOMENTS,
+        SoftBounds(*LIMITS),
+    ),
+    "sac": (
+        networks.Actor(mlp("relu"), networks.SquashedHead(networks.ConditionalGaussianHead(2))),
+        VECTOR,
+        Box((2,)),
+        None,
+        Bounds(*LIMITS),
+    ),
+    "whole": (
+        GaussianExplorer(networks.Actor(mlp("elu"), networks.DeterministicHead(2))),
+        VECTOR,
+        Box((2,), rounded_to="int32"),
+        None,
+        Bounds(*LIMITS),
+    ),
+    "gsde": (
+        networks.Actor(mlp("swish"), networks.StateDependentHead(2)),
+        Discrete(4),
+        Box((2,)),
+        None,
+        Bounds(*LIMITS),
+    ),
+    "cnn": (
+        EpsilonExplorer(networks.Actor(networks.CNN((3,), (5,)), networks.QHead(6))),
+        Box((2, 18, 19), "uint8", 255.0),
+        Discrete(6),
+    ),
+    "masked": (
+        networks.ActorCritic(mlp(), networks.MultiCategoricalHead((2, 3))),
+        MASKED,
+        Tuple((Discrete(2), Discrete(3))),
+    ),
+    "recurrent": (
+        networks.RecurrentActorCritic(mlp(), networks.CategoricalHead(5), mlp(), 4),
+        MASKED,
+        Discrete(5),
+    ),
     "own": (Own(), VECTOR, Discrete(4)),
-}  # fmt: skip
+}
 
 
 def test_onnx_runtime_gives_each_policys_actions_without_jax(tmp_path):

@@ -8,6 +8,7 @@ import sys
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from flax import struct
 
 import jaxrl
@@ -70,6 +71,10 @@ def assert_identical(one, other):
     assert one.keys() == other.keys()
     for name in one:
         np.testing.assert_array_equal(one[name], other[name], err_msg=name, strict=True)
+
+
+def assert_same_curves(one, other, **options):
+    pd.testing.assert_frame_equal(*(run.curves.drop(columns="seconds") for run in (one, other)), **options)
 
 
 def member(tree, index):

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 import pytest
 
 import jaxrl
@@ -18,7 +17,7 @@ from jaxrl.training.layout import MEMBERS, Layout
 from jaxrl.training.program import Evaluation, functions
 from jaxrl.training.tracing import trace
 from tests.toys import GPU, Clock, assert_close, random_params
-from tests.training.common import SMALL, Fuse, assert_identical, leaves, member, train
+from tests.training.common import SMALL, Fuse, assert_identical, assert_same_curves, leaves, member, train
 
 TINY = {"preset": False, "hidden_sizes": (12,), "backend": "xla"}
 # Training goes round this buffer several times.
@@ -41,10 +40,10 @@ def test_training_is_as_on_a_cpu_wherever_the_chunks_fall(name):
         whole = train(algo, steps, seeds=seeds, devices=1)
         broken = train(algo, steps, seeds=seeds, devices=1, eval_every=steps // 3)
     assert_close(leaves(whole.state), leaves(expected.state), rtol=1e-3, atol=1e-4)
-    pd.testing.assert_frame_equal(whole.curves, expected.curves, rtol=1e-2, atol=1e-4)
+    assert_same_curves(whole, expected, rtol=1e-2, atol=1e-4)
     assert_close(whole.returns, expected.returns, rtol=1e-3)
     assert_identical(broken.state, whole.state)
-    pd.testing.assert_frame_equal(broken.curves, whole.curves, check_exact=True)
+    assert_same_curves(broken, whole, check_exact=True)
 
 
 @pytest.mark.parametrize("device", [hardware.current(), GPU], ids=["here", "gpu"])

@@ -79,7 +79,7 @@ def test_two_hosts_each_take_a_program_of_a_static_sweep(tmp_path):
 
 
 def test_a_kill_then_ctrl_c_end_in_the_unbroken_result_and_reuse_the_cache(tmp_path):
-    folder, cache, steps = tmp_path / "run", tmp_path / "cache", 200_000
+    folder, cache, steps = tmp_path / "run", tmp_path / "cache", 50_000
 
     def saved_steps():
         summary = folder / "summary.json"

@@ -17,7 +17,7 @@ from jaxrl.storage import checkpoints
 from jaxrl.training import loop, run_folder, waves
 from jaxrl.training.config import build
 from tests.toys import assert_close
-from tests.training.common import SMALL, assert_identical, leaves, small_ppo, train
+from tests.training.common import SMALL, assert_identical, assert_same_curves, leaves, small_ppo, train
 
 REPLAY = {"buffer_size": 64, "batch_size": 8, "learning_starts": 16, "num_steps": 8, "gradient_steps": 2}
 ON_POLICY = {"num_envs": 4, "num_steps": 8}
@@ -65,7 +65,7 @@ def test_stop_save_load_and_continue_equals_an_unbroken_run(name, tmp_path):
     resumed = jaxrl.resume(tmp_path, algo=algo, progress=False)
     assert_identical(resumed.state, unbroken.state)
     assert resumed.returns.tolist() == unbroken.returns.tolist()
-    pd.testing.assert_frame_equal(resumed.curves, unbroken.curves)
+    assert_same_curves(resumed, unbroken)
 
 
 def test_a_run_extends_from_its_files_alone_and_keeps_its_schedule(tmp_path):
@@ -73,7 +73,7 @@ def test_a_run_extends_from_its_files_alone_and_keeps_its_schedule(tmp_path):
     extended = jaxrl.resume(tmp_path, steps=25_600, progress=False)
     unbroken = train(small_ppo().rebuild(decay_steps=6400), 25_600, eval_every=3200)
     assert_identical(extended.state, unbroken.state)
-    pd.testing.assert_frame_equal(extended.curves, unbroken.curves, rtol=1e-5)
+    assert_same_curves(extended, unbroken, rtol=1e-5)
     pd.testing.assert_frame_equal(extended.evaluations, unbroken.evaluations)
 
 

@@ -18,7 +18,7 @@ from jaxrl.training.evolution import Generation, inherit
 from jaxrl.training.job import RunSettings, plan
 from jaxrl.training.tracing import trace
 from tests.toys import Clock
-from tests.training.common import SMALL, assert_identical, member, small_ppo, train
+from tests.training.common import SMALL, assert_identical, assert_same_curves, member, small_ppo, train
 
 EVOLVE = jaxrl.Evolve(96, {"learning_rate": (1e-4, 1e-2), "gamma": (0.9, 1.0)}, fraction=0.5)
 
@@ -141,7 +141,7 @@ def test_waves_stop_resume_and_extend_as_one_wave_does(tmp_path, monkeypatch):
             assert_identical([run.policy(i) for i in range(6)], [expected.policy(i) for i in range(6)])
             pd.testing.assert_frame_equal(run.table(), expected.table())
             pd.testing.assert_frame_equal(run.evaluations, expected.evaluations)
-            pd.testing.assert_frame_equal(run.curves, expected.curves)
+            assert_same_curves(run, expected)
     named = jaxrl.load(tmp_path).state
     assert named["2.state.learner.key"].tolist() == jax.random.key_data(run.state[2].learner.key).tolist()
 

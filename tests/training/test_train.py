@@ -2,7 +2,6 @@ import gymnasium
 import jax
 import numpy as np
 import optax
-import pandas as pd
 import pytest
 from flax import struct
 
@@ -13,7 +12,16 @@ from jaxrl.training.layout import available_devices
 from jaxrl.training.population import Population
 from jaxrl.training.tracing import trace
 from tests.toys import Clock, ClockParams, assert_close, types_of
-from tests.training.common import SMALL, Fuse, assert_identical, leaves, member, small_ppo, train
+from tests.training.common import (
+    SMALL,
+    Fuse,
+    assert_identical,
+    assert_same_curves,
+    leaves,
+    member,
+    small_ppo,
+    train,
+)
 
 
 @pytest.fixture
@@ -73,7 +81,7 @@ def test_chunks_evaluations_and_checkpoints_change_nothing(monkeypatch, tmp_path
     monkeypatch.setattr(loop, "CHUNK_SECONDS", 0)
     busy = train(steps=2000, eval_every=500, out=tmp_path, checkpoint_seconds=0.05)
     assert_identical(plain.state, busy.state)
-    pd.testing.assert_frame_equal(plain.curves, busy.curves)
+    assert_same_curves(plain, busy)
     assert busy.evaluations["env_steps"].tolist() == [480, 992, 1472, 1984]
     assert busy.evaluations["return"].iloc[-1] == plain.returns[0]
 

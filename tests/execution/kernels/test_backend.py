@@ -94,6 +94,16 @@ CASES = {
         "Acrobot-v1",
         RAGGED | {"num_envs": 50, "num_epochs": 1, "layer_norm": True},
     ),
+    "wrapped": (
+        jaxrl.a2c,
+        jaxrl.wrappers.map_observation(
+            "Pendulum-v1 | randomize(m=(0.5, 2)) | action_repeat(2) | frame_stack(2) | time_limit(2)",
+            lambda x: {"seen": x[:4], "secret": x[4:]},
+        ),
+        {"num_envs": 5, "num_steps": 3, "hidden_sizes": (20,)}
+        | {"info_metrics": {"discount": "sum"}, "critic_only": ["secret"]}
+        | {"env_params": {"g": optax.linear_schedule(5, 10, 100)}},
+    ),
     "trpo": (jaxrl.trpo, "MountainCar-v0", RAGGED | SHORT),
     "cem": (
         jaxrl.cem,
