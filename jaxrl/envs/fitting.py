@@ -1,7 +1,6 @@
 """An environment for a policy that was trained on another."""
 
 import dataclasses
-import operator
 from collections.abc import Collection
 from typing import Any
 
@@ -16,14 +15,18 @@ from jaxrl.errors import ConfigError
 def fitted(env: Env, observation_space: Space, action_space: Space) -> Env:
     """`env`, with observations of this space, or a `ConfigError`. Entries that no actor sees may differ."""
     own = env.observation_space
-    unseen = {
-        *hidden_names(observation_space),
-        *set(hidden_names(own)).difference(getattr(observation_space, "names", ())),
-    }
+    names = getattr(observation_space, "names", ())
+    unseen = {*hidden_names(observation_space), *set(hidden_names(own)).difference(names)}
     wanted, given = (without(space, unseen) for space in (observation_space, own))
-    pick: Any = lambda observation: {name: observation[name] for name in getattr(wanted, "names", ())}  # noqa: E731
-    if unseen and isinstance(given, Dict) and len(given.names) == 1 and not isinstance(wanted, Dict):
-        pick, given = operator.itemgetter(given.names[0]), given.spaces[0]
+
+    # A policy on a bare array can play where that is the one entry that an actor sees.
+    lone = None
+    if unseen and not names and isinstance(given, Dict) and len(given.names) == 1:
+        lone, given = given.names[0], given.spaces[0]
+
+    def pick(observation: Any) -> Any:
+        return observation[lone] if lone else {x: observation[x] for x in names if x not in unseen}
+
     # Entries of the same total size may still mean other things.
     layouts = {
         space if isinstance(space, Nested) else encoded_example(space).shape for space in (wanted, given)

@@ -138,10 +138,10 @@ def check_is_policy(policy: Any) -> None:
         raise ConfigError(f"Expected a Policy, such as run.policy(), but got {type(policy).__name__}.")
 
 
-def fit_to(policy: Policy, env: Env) -> tuple[Policy, Env]:
+def fit_to(policy: Policy, env: Env, env_params: Any = None) -> tuple[Policy, Env]:
     """The policy, kept within the bounds of `env`, and `env` as the policy sees it; or a `ConfigError`."""
     env = fitted(env, policy.observation_space, policy.action_space)
-    allowed = env.bounds()
+    allowed = env.bounds(env_params)
     return policy.replace(bounds=allowed and Confined(policy.bounds or allowed, allowed)), env
 
 

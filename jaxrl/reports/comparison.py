@@ -3,7 +3,7 @@
 import collections
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,55 +37,61 @@ def compare(
     """Compare methods, each of which was run on the same tasks.
 
     Args:
-        runs: Each method's name, with its run or runs; or just runs, which go by their algorithms. Each
-            swept setting is a method of its own, and each swept environment parameter a task.
+        runs: Each method's name, with its runs or a dict of them by task; or just runs, which go by their
+            algorithms. Each swept setting is a method of its own, and each swept parameter a task.
         metric: "return", or an info metric.
         ranges: For each task, the scores that count as 0 and as 1. By default, the lowest and highest here.
     """
-    named = runs.items() if isinstance(runs, Mapping) else [(None, runs)]
-    pairs = [
-        (name, run)
-        for name, own in named
-        for run in (own if isinstance(own, Iterable) and not isinstance(own, str) else [own])
-    ]
-    for _, run in pairs or [(None, None)]:
-        if not hasattr(run, "summary"):
-            raise ConfigError(f"compare takes runs from jaxrl.train or jaxrl.load(folder), but got {run!r}.")
-    configs = [run.summary["config"] for _, run in pairs]
-    labels = [
-        (config["algorithm"] if name is None else str(name), _task(config))
-        for (name, _), config in zip(pairs, configs, strict=True)
-    ]
-    # The environment is part of a method only if it was not also where the method was evaluated.
-    configs = [
-        {k: x for k, x in config.items() if k not in ("eval_env_params", "eval_env_kwargs")}
-        for config in configs
+    given = list(_flattened(runs))
+    # Each warm start has its own copy of what it began from.
+    configs = [x.summary["config"] | {"init": "init" in x.summary["config"]} for _, _, x in given]
+    cells = [
+        (name or x["algorithm"], task or _task(x)) for (name, task, _), x in zip(given, configs, strict=True)
     ]
     entries: dict[tuple[str, str], dict[int, Entry]] = collections.defaultdict(dict)
-    for (name, run), (method, task), own in zip(
-        pairs, labels, groups.distinctions(labels, configs), strict=True
+    for (name, _, run), (method, task), own in zip(
+        given, cells, groups.distinctions(cells, configs), strict=True
     ):
-        own = own | {"init": True} if "init" in own else own
-        scores, is_elsewhere = groups.final(run, metric), "eval_env" in run.summary["config"]
-        for index, member in enumerate(run.summary["members"]):
-            swept = {key: member["settings"][key] for key in groups.swept(run)}
-            of_task = {
-                k.removeprefix(ENV_PREFIX): swept.pop(k)
-                for k in list(swept)
-                if k.startswith(ENV_PREFIX) and not is_elsewhere
-            }
-            cell = _joined(method, ({} if name else own) | swept), _joined(task, of_task)
-            if np.isnan(scores[index]) and not member["failure"]:
+        if name and own:
+            raise ConfigError(f"{name} has runs that differ in {', '.join(own)} on {task}. Name each method.")
+        for index, (member, score) in enumerate(
+            zip(run.summary["members"], groups.final(run, metric), strict=True)
+        ):
+            of_method, of_task = _swept(run, member)
+            cell = _joined(method, own | of_method), _joined(task, of_task)
+            if np.isnan(score) and not member["failure"]:
                 raise ConfigError(f"{cell[0]} has not finished on {cell[1]}, so it has no score.")
-            if member["seed"] in entries[cell] or (name and own):
-                cause = (
-                    f"runs that differ in {', '.join(own)}"
-                    if name and own
-                    else f"seed {member['seed']} twice"
+            if member["seed"] in entries[cell]:
+                raise ConfigError(
+                    f"{cell[0]} has seed {member['seed']} twice on {cell[1]}. If those are different "
+                    "methods or tasks, name them: {METHOD: {TASK: run}}."
                 )
-                raise ConfigError(f"{cell[0]} has {cause} on {cell[1]}. Give each method a name of its own.")
-            entries[cell][member["seed"]] = Entry(run, index, scores[index])
+            entries[cell][member["seed"]] = Entry(run, index, score)
     return Comparison({cell: list(own.values()) for cell, own in entries.items()}, metric, ranges)
+
+
+def _flattened(runs: Any, *names: str) -> Iterator[tuple[str | None, str | None, groups.Results]]:
+    """Each run, after the names that it was given for its method and its task."""
+    if hasattr(runs, "summary"):
+        method, task, *_ = *names, None, None
+        yield method, task, runs
+    elif runs and isinstance(runs, Mapping) and len(names) < 2:
+        for name, own in runs.items():
+            yield from _flattened(own, *names, str(name))
+    elif isinstance(runs, Iterable) and not isinstance(runs, str | Mapping) and (listed := list(runs)):
+        for own in listed:
+            yield from _flattened(own, *names)
+    else:
+        raise ConfigError(f"compare takes runs from jaxrl.train or jaxrl.load(folder), but got {runs!r}.")
+
+
+def _swept(run: groups.Results, member: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The swept values that are part of a member's method, and those that it was evaluated under."""
+    values = {name: member["settings"][name] for name in groups.swept(run)}
+    of_task = [x for x in values if x.startswith(ENV_PREFIX) and "eval_env" not in run.summary["config"]]
+    return {k: x for k, x in values.items() if k not in of_task}, {
+        name.removeprefix(ENV_PREFIX): values[name] for name in of_task
+    }
 
 
 class Comparison:

@@ -25,7 +25,7 @@ _NOT_SETTINGS = (
     "info_metrics",
     "checkpoint_seconds",
 )
-_OPTIONAL = ("critic_only", "custom", "env_kwargs", "env_params", "evolve", "init")
+_OPTIONAL = ("critic_only", "custom", "env_kwargs", "env_params", "evolve")
 
 By = str | Iterable[str] | None
 

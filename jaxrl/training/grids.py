@@ -1,6 +1,7 @@
 """Every member of a run, evaluated at every point of a grid of environment parameters."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -27,9 +28,8 @@ def evaluate_grid(
     """A row of results for each of the stacked `policies` at each point. `own` has each one's parameters."""
     episodes, max_steps, key = parse_options(**options)
     points = sweeps.configurations(sweeps.parse_sweep({}, env, sweep or {}), len(own))
-    env = pinned(env, swept := sweeps.as_arguments(points[0]).get("env_params", {})).reading(
-        env.info_metrics, None
-    )
+    swept = sweeps.as_arguments(points[0]).get("env_params", {})
+    env = pinned(env, swept).reading(env.info_metrics, None)
     env.refuse_unread(swept)
     pairs = list(itertools.product(range(len(own)), points))
     values = {}
@@ -44,15 +44,15 @@ def evaluate_grid(
     max_steps = max_steps or longest_episode(env, values)
 
     def score(policy: Policy, values: Mapping[str, Array], key: Array) -> tuple[dict[str, Array], Array]:
-        policy, seen = fit_to(policy, env)
-        params = seen.traced_params(replace_params(seen.params, values))
+        params = env.traced_params(replace_params(env.params, values))
+        policy, seen = fit_to(policy, env, params)
         played = play_policy(seen, policy, key, params, episodes=episodes, max_steps=max_steps, greedy=greedy)
-        return jax.tree.map(
-            lambda x: x.mean(), {"return": played.episode_return, **played.info}
-        ), played.is_cut.sum()
+        scores = {"return": played.episode_return, **played.info}
+        return {name: x.mean() for name, x in scores.items()}, played.is_cut.sum()
 
     # Batches of one size share a program, and every point meets the same random starts.
-    size = -(-len(pairs) // -(-len(pairs) // max(_EPISODES_AT_ONCE // episodes, 1)))
+    batches = math.ceil(len(pairs) / max(_EPISODES_AT_ONCE // episodes, 1))
+    size = math.ceil(len(pairs) / batches)
     members, cuts = np.array([member for member, _ in pairs]), 0
 
     def inputs(first: int) -> tuple:

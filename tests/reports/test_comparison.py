@@ -72,6 +72,7 @@ def test_swept_settings_are_methods_and_swept_parameters_are_tasks():
     comparison = jaxrl.compare([make_run({"gamma": [0.5, 1.0], "env_params.g": [1, 2]})])
     assert comparison.methods == ["ppo, gamma=0.5", "ppo, gamma=1"]
     assert comparison.tasks == ["CartPole-v1, g=1", "CartPole-v1, g=2"]
+    assert jaxrl.compare({"mine": {"small": make_run(), "large": [make_run()]}}).tasks == ["small", "large"]
 
 
 @pytest.mark.parametrize(

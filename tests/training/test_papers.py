@@ -162,6 +162,11 @@ def test_a_grid_gives_what_each_of_its_evaluations_would():
         assert score == pytest.approx(returns.mean())
 
 
+def test_each_member_of_a_grid_keeps_to_its_own_bounds():
+    run = train(jaxrl.a2c(Clock(True), **TINY), 64, sweep=[{"low": 5, "high": 6}, {"low": -9, "high": -8}])
+    assert_close(run.evaluate(episodes=4)["return"].to_numpy(), run.returns, atol=0.2)
+
+
 def test_every_member_starts_from_a_policy_and_its_normaliser():
     policy = trained().policy(1)
     run = train(

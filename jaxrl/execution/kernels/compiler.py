@@ -56,7 +56,7 @@ def compile_for(capability: int, source: Source, dtypes: Sequence[str]) -> Any:
         compiled = triton.compile(
             triton.compiler.ASTSource(kernel, signature, attrs=aligned),
             GPUTarget("cuda", capability, 32),
-            {"num_warps": source.warps, "num_stages": 1},
+            {"num_warps": source.warps, "num_stages": 1, "enable_fp_fusion": True},
         )
     needs = (
         (compiled.metadata.shared, shared_memory(capability), "bytes of shared memory"),
