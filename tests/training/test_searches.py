@@ -1,5 +1,6 @@
 """Lists of configurations, waves of programs, shared programs and evolution."""
 
+import functools
 import runpy
 from pathlib import Path
 
@@ -119,6 +120,8 @@ def test_the_optuna_example_trains_all_its_trials_as_one_population(monkeypatch)
 def test_waves_stop_resume_and_extend_as_one_wave_does(tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "CHUNK_SECONDS", 0)
     algo = jaxrl.a2c(Clock(), preset=False, num_envs=4, decay_steps=500)
+    # So that each program is traced once.
+    algo = algo._replace(rebuild=functools.cache(algo.rebuild))
     options = {
         "sweep": {"gamma": [0.5, 0.9], "hidden_sizes": [(), (2,), (3,)]},
         "eval_every": 64,

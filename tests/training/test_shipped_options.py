@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 SCRIPT = """
 import json, jax, numpy as np, jaxrl
@@ -29,6 +30,7 @@ print(json.dumps(pairs))
 """
 
 
+@pytest.mark.slow
 def test_train_agrees_with_a_loop_over_update():
     environment = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
     result = subprocess.run(

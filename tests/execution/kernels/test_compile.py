@@ -8,6 +8,7 @@ import sys
 import pytest
 
 pytest.importorskip("triton")
+pytestmark = pytest.mark.slow
 
 # Triton chooses between compiling and interpreting when it is imported, so this has its own process.
 PRELUDE = """
