@@ -45,6 +45,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ConfigError as error:
         return _fail(error, 2)
     except (NonFiniteError, OSError) as error:
+        if hasattr(error, "__notes__"):
+            # It is an environment's own, and its author needs the traceback.
+            raise
         return _fail(error, 1)
     except KeyboardInterrupt:
         return _fail("Interrupted.", 130)

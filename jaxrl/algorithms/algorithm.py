@@ -73,6 +73,10 @@ class Algorithm(NamedTuple):
         """The resolved settings that have an effect."""
         return {name: value for name, value in vars(self.declared).items() if name not in self.unused}
 
+    def restart(self, state: State) -> State:
+        """`state`, with new episodes in place of those in progress."""
+        return state._replace(collector=state.collector.restarted(self.env))
+
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in self.settings.items())
         return f"{self.name}({self.env.name!r}, {settings})"

@@ -15,7 +15,7 @@ from jaxrl.envs.spaces import Box
 from jaxrl.errors import ConfigError
 from jaxrl.execution import choose_backend
 from jaxrl.learners.base import Learner, LearnerState, extend
-from jaxrl.presets import presets
+from jaxrl.presets import preset_for
 from jaxrl.settings import Rule, Settings, refuse_unused
 
 DEFAULT_STEPS = 500_000
@@ -75,16 +75,20 @@ class Recipe:
             raise ConfigError("final_rate_fraction has no effect beside a schedule of learning_rate.")
         parts = {name: options[name] for name in part_names if options.get(name) is not None}
         tuned = dict(preset) if isinstance(preset, SavedSettings) else {}
-        tuned |= self._preset(adapted.name, given) if preset is True and adapted.is_stock else {}
+        tuned |= self._preset(adapted, given) if preset is True and adapted.is_stock else {}
+        if adapted.host and (count := adapted.host.source.num_envs):
+            tuned = {"num_envs": count} | tuned
         default_steps = tuned.pop("steps", DEFAULT_STEPS)
         defaults = self.adapt(adapted, parts) if self.adapt else {}
         settings = self.settings_class().replace(**{**defaults, **tuned, **given})
         settings.check()
+        if adapted.host and settings.num_envs % (multiple := adapted.host.source.multiple):  # type: ignore[attr-defined]
+            raise ConfigError(f"num_envs must be a multiple of the vector environment's {multiple}.")
         collector, learner = self.build(adapted, settings, **parts)
         unused = settings.without_effect(continuous=isinstance(adapted.action_space, Box))
         unused |= {**collector.unused, **learner.unused}
         refuse_unused(given, unused)
-        can_share = collector.learned_whole and not chosen.uses_kernels
+        can_share = collector.learned_whole and not (chosen.uses_kernels or adapted.host)
         read: dict[str, Any] = {"info_metrics": info_metrics, "critic_only": critic_only}
         return Algorithm(
             *join(adapted, collector, learner, chosen, schedules),
@@ -128,9 +132,9 @@ class Recipe:
 
         return decorate
 
-    def _preset(self, env_name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    def _preset(self, env: Env, given: Mapping[str, Any]) -> dict[str, Any]:
         """The environment's table, overlaid by each "setting=value" sub-table that applies."""
-        table = presets(self.name).get(env_name, {})
+        table = preset_for(self.name, env.name, is_atari=bool(env.host and env.host.is_atari))
         tuned = {name: value for name, value in table.items() if "=" not in name}
         for condition in (name for name in table if "=" in name):
             name, _, value = condition.partition("=")

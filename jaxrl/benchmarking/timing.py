@@ -38,6 +38,10 @@ class Stopwatch:
 
     def rates(self, seconds: float, start: State | None = None) -> list[float]:
         """Environment steps per second, of all seeds together, in rounds that take about `seconds` in all."""
+        with self.population.session.open():
+            return self._rates(seconds, start)
+
+    def _rates(self, seconds: float, start: State | None) -> list[float]:
         self.population.start()
         if start is not None:
             self.population.start([self.population.snapshot(final=True)[0]._replace(state=start)])

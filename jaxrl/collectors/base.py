@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -46,6 +46,13 @@ class CollectorState(Node):
     totals: EpisodeTotals
     episode_means: Metrics
     observation_moments: ops.Moments | None
+
+    def restarted(self, env: Env) -> Self:
+        """With a new episode in every environment. Those in progress are dropped."""
+        keys = jax.random.split(self.key, len(self.observation) + 1)
+        observation, env_state = jax.vmap(env.reset, (0, None))(keys[1:], self.env_params)
+        totals = jax.tree.map(jnp.zeros_like, self.totals)
+        return self.replace(key=keys[0], observation=observation, env_state=env_state, totals=totals)
 
 
 S = TypeVar("S", bound=CollectorState)

@@ -50,6 +50,7 @@ class Buffer(NamedTuple):
     """The last `size` steps. Environments take turns, so row i continues in row i + num_envs.
 
     With `finals`, each observation is stored once, and a row's `next_observation` is an index into those.
+    Of stacked frames it can hold just the newest, as the others are in the rows before.
     """
 
     rows: InPlace
@@ -74,29 +75,60 @@ def empty_buffer(capacity: int, observation: Any, action: Any, finals: int = 0) 
     # An unused place seems older than any row.
     ring = InPlace((zeros(finals, observation), jnp.full(finals, 2**31, jnp.uint32)))
     own = Finals(ring, jnp.int32(0), jnp.uint32(0), jnp.uint32(0)) if finals else None
-    return Buffer(InPlace(Rollout(*(zeros(capacity, x) for x in step))), jnp.int32(0), jnp.int32(0), own)
+    # The first rows follow an episode's end, as do those of every other episode.
+    rows = Rollout(*(zeros(capacity, x) for x in step))._replace(truncated=jnp.ones(capacity, bool))
+    return Buffer(InPlace(rows), jnp.int32(0), jnp.int32(0), own)
 
 
 def write(buffer: Buffer, steps: Rollout) -> Buffer:
     """Put `steps`, `[num_steps, num_envs, ...]`, in place of the oldest rows."""
     count, rows, finals = steps.reward.size, steps.flatten(), buffer.finals
-    size = jnp.minimum(buffer.size + count, buffer.capacity)
+    # The oldest rows only lend their frames to the next.
+    lenders = steps.reward.shape[1] * (_stacking(buffer, rows.observation)[0] - 1)
+    size = jnp.minimum(buffer.size + count, buffer.capacity - lenders)
     if finals is not None:
-        ended, room = rows.terminated | rows.truncated, finals.rows.capacity
-        places, ends = (finals.position + jnp.cumsum(ended) - 1) % room, ended.sum()
-        numbered = rows.next_observation, finals.steps + jnp.arange(count, dtype=jnp.uint32)
-        ring = finals.rows.put(jnp.where(ended, places, room), numbered)
-        finals = Finals(
-            ring, (finals.position + ends) % room, finals.ends + jnp.uint32(ends), finals.steps + count
-        )
+        numbers, ended = finals.steps + jnp.arange(count, dtype=jnp.uint32), rows.terminated | rows.truncated
+        finals, places = _add_finals(finals, ended, _newest(buffer, rows.next_observation), numbers)
+        finals = finals._replace(steps=finals.steps + count)
         # Rows from before the oldest final observation may have lost theirs.
-        since = finals.steps - ops.take_rows(ring.arrays[1], finals.position)
-        size, rows = (
-            jnp.int32(jnp.clip(since, count, jnp.uint32(size))),
-            rows._replace(next_observation=places),
-        )
+        since = finals.steps - ops.take_rows(finals.rows.arrays[1], finals.position)
+        size = jnp.int32(jnp.clip(since, count, jnp.uint32(size)))
+        rows = rows._replace(observation=_newest(buffer, rows.observation), next_observation=places)
     indices = (buffer.position + jnp.arange(count)) % buffer.capacity
     return Buffer(buffer.rows.put(indices, rows), (buffer.position + count) % buffer.capacity, size, finals)
+
+
+def cut_episodes(buffer: Buffer, latest: Array) -> Buffer:
+    """Truncate each environment's episode at its newest step, which led to `latest`."""
+    indices = (buffer.position + jnp.arange(-len(latest), 0)) % buffer.capacity
+    rows, finals = ops.take_rows(buffer.rows.arrays, indices), buffer.finals
+    is_open = ~(rows.terminated | rows.truncated)
+    if finals is not None:
+        finals, places = _add_finals(
+            finals, is_open, _newest(buffer, latest), jnp.full(len(latest), finals.steps)
+        )
+        rows = rows._replace(next_observation=jnp.where(is_open, places, rows.next_observation))
+    rows = rows._replace(truncated=rows.truncated | is_open)
+    return buffer._replace(rows=buffer.rows.put(indices, rows), finals=finals)
+
+
+def _add_finals(finals: Finals, ended: Array, observations: Array, numbers: Array) -> tuple[Finals, Array]:
+    room, ends = finals.rows.capacity, ended.sum()
+    places = (finals.position + jnp.cumsum(ended) - 1) % room
+    ring = finals.rows.put(jnp.where(ended, places, room), (observations, numbers))
+    return Finals(ring, (finals.position + ends) % room, finals.ends + jnp.uint32(ends), finals.steps), places
+
+
+def _stacking(buffer: Buffer, observations: Array) -> tuple[int, int]:
+    """How many of the buffer's frames make one of these observations, and along which axis."""
+    frame = buffer.rows.arrays.observation.shape[1:]
+    sides = ((observations.shape[axis] // frame[axis], axis) for axis in range(-len(frame), 0))
+    return max(sides, default=(1, 0))
+
+
+def _newest(buffer: Buffer, observations: Array) -> Array:
+    count, axis = _stacking(buffer, observations)
+    return observations if count == 1 else jnp.split(observations, count, axis)[-1]
 
 
 def sample_windows(buffer: Buffer, key: Array, shape: tuple[int, ...], latest: Array, n_step: int) -> Rollout:
@@ -112,7 +144,7 @@ def sample_windows(buffer: Buffer, key: Array, shape: tuple[int, ...], latest: A
     if buffer.finals is not None:
         sources = (
             ops.take_rows(buffer.finals.rows.arrays[0], windows.next_observation),
-            ops.take_rows(latest, (-1 - ages) % num_envs),
+            ops.take_rows(_newest(buffer, latest), (-1 - ages) % num_envs),
             ops.take_rows(buffer.rows.arrays.observation, (indices + num_envs) % buffer.capacity),
         )
         ended, newest = (
@@ -122,6 +154,17 @@ def sample_windows(buffer: Buffer, key: Array, shape: tuple[int, ...], latest: A
         windows = windows._replace(
             next_observation=jnp.where(ended, sources[0], jnp.where(newest, *sources[1:]))
         )
+    count, axis = _stacking(buffer, latest)
+    if count > 1:
+        frames, rows = [windows.observation, windows.next_observation], buffer.rows.arrays
+        for _ in range(count - 1):
+            # An episode starts with copies of its first frame.
+            earlier = (indices - num_envs) % buffer.capacity
+            is_first = jnp.logical_or(*ops.take_rows((rows.terminated, rows.truncated), earlier))
+            indices = jnp.where(is_first, indices, earlier)
+            frames.insert(0, ops.take_rows(rows.observation, indices))
+        stacks = jnp.concatenate(frames[:-1], axis), jnp.concatenate(frames[1:], axis)
+        windows = windows._replace(observation=stacks[0], next_observation=stacks[1])
     return windows._replace(truncated=windows.truncated | is_newest)
 
 

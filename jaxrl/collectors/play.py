@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxrl.batches import Metrics
 from jaxrl.envs.adapter import Env, Randomness
+from jaxrl.envs.hosted import paused
 from jaxrl.envs.info import accumulate
 from jaxrl.envs.spaces import Bounds
 from jaxrl.execution import XLA, Backend
@@ -80,7 +81,7 @@ def play(
             action = act(plan, time, observation)
         else:
             action, memory = act(plan, time, observation, memory)
-        result = env.step(_at_time(randomness, time), env_state, action, env_params, bounds)
+        result = env.step(_at_time(randomness, time), paused(env_state, ~alive), action, env_params, bounds)
         kept = result.reward, record(observation, action, result.reward)
         reward, row = jax.tree.map(lambda leaf: jnp.where(alive, leaf, jnp.zeros_like(leaf)), kept)
         goes_on = alive & ~(result.terminated | result.truncated)
@@ -102,7 +103,12 @@ def play(
         dict.fromkeys(env.info_metrics, totals[1]),
     )
     end, records = backend.play_rows(step, start, fixed, max_steps, lambda progress: progress.alive)
-    return Played(end.episode_return, end.length, records, end.alive, end.info)
+    total, length = end.episode_return, end.length
+    if env.host:
+        # Each zero waits for the last step, and whoever reads a result waits for it.
+        zeros = jax.vmap(env.host.release)(jax.vmap(paused)(players.env_state, length < 0))
+        total, length = total + zeros, length + zeros
+    return Played(total, length, records, end.alive, end.info)
 
 
 def _at_time(randomness: Randomness, time: Array) -> Randomness:

@@ -1,7 +1,7 @@
 """Experience replay: step the environments, store what happened, and sample from all that is stored."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +11,11 @@ from jax import Array
 from jaxrl import ops
 from jaxrl.batches import Metrics, Rollout, Transitions
 from jaxrl.collectors.base import Collector
-from jaxrl.collectors.buffer import Buffer, empty_buffer, sample_windows, write
+from jaxrl.collectors.buffer import Buffer, cut_episodes, empty_buffer, sample_windows, write
 from jaxrl.collectors.rollout import RolloutState, normalize_rollout, record_rollout, rollout, run_envs
 from jaxrl.envs.adapter import Env
 from jaxrl.envs.spaces import Box, action_example, encoded_example
+from jaxrl.envs.wrappers import FrameStack
 from jaxrl.networks.explorers import UniformActor
 from jaxrl.networks.policy import Policy
 from jaxrl.settings.shared import ReplaySettings
@@ -26,6 +27,9 @@ _STEPS_FOR_EACH_FINAL = 8
 
 class ReplayState(RolloutState):
     buffer: Buffer
+
+    def restarted(self, env: Env) -> Self:
+        return super().restarted(env).replace(buffer=cut_episodes(self.buffer, self.observation))
 
 
 def join_steps(window: Rollout, gamma: Array) -> Transitions:
@@ -52,6 +56,9 @@ def replay(env: Env, settings: ReplaySettings) -> Collector:
         finals = max(
             settings.buffer_size // _STEPS_FOR_EACH_FINAL, num_envs * max(fill_steps, settings.num_steps)
         )
+        if isinstance(stack := env.source, FrameStack) and isinstance(env.observation_space, Box):
+            has_room = settings.buffer_size >= num_envs * (stack.count + settings.num_steps + settings.n_step)
+            examples = stack.frame() if has_room else examples[0], examples[1]
 
     def gather(state: ReplayState, policy: Policy, settings: ReplaySettings, steps: int) -> tuple:
         state, raw, totals = run_envs(env, state, policy, settings, steps)

@@ -1,6 +1,6 @@
 """Fixed-length rollouts from environments that restart by themselves."""
 
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -29,6 +29,10 @@ class RolloutState(CollectorState):
     """A recurrent policy's, in each environment."""
     noise_memory: NoiseMemory | None
     """Carries correlated noise from one update into the next. Without it, each draws afresh."""
+
+    def restarted(self, env: Env) -> Self:
+        memory, noise_memory = jax.tree.map(jnp.zeros_like, (self.memory, self.noise_memory))
+        return super().restarted(env).replace(memory=memory, noise_memory=noise_memory)
 
 
 S = TypeVar("S", bound=RolloutState)
@@ -110,7 +114,7 @@ def normalize_rollout(
         # Returns that hardly vary are scaled by their size, unless a clip keeps the rewards in check.
         floor = (return_moments.mean / 10) ** 2 if reward_clip is None else 0.0
         reward = reward / jnp.sqrt(jnp.maximum(return_moments.variance, floor) + 1e-8)
-        reward = reward if reward_clip is None else jnp.clip(reward, -reward_clip, reward_clip)
+    reward = reward if reward_clip is None else jnp.clip(reward, -reward_clip, reward_clip)
     return raw._replace(
         observation=policy.normalize(raw.observation),
         next_observation=policy.normalize(raw.next_observation),

@@ -28,6 +28,11 @@ SAMPLED_BRANCHES = 4
 
 
 def vine(env: Env, settings: VineSettings) -> Collector:
+    if env.host:
+        raise ConfigError(
+            f"sampling='vine' restores the simulator to earlier states, which {env.name} on the host cannot "
+            "do. Use sampling='single_path', or an environment written in JAX."
+        )
     space, trunk_steps = env.action_space, settings.num_envs * settings.num_steps
     if settings.num_states > trunk_steps:
         raise ConfigError(

@@ -30,7 +30,8 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
         run.summary, member, typed.env
     )
     if typed.sweep:
-        table = run.evaluate(typed.env and env, sweep=dict(map(flags.parse_sweep, typed.sweep)), **options)
+        sweep = flags.as_table("--sweep", map(flags.parse_sweep, typed.sweep))
+        table = run.evaluate(typed.env and env, sweep=sweep, **options)
         shown = table if typed.member is None else table[table["member"] == member % len(run.members)]
         print(shown.to_string(index=False))
         return

@@ -5,6 +5,7 @@ import re
 import sys
 import tomllib
 import typing
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -88,6 +89,12 @@ def parse_sweep(text: str) -> tuple[str, list[str]]:
     """`name=a,b,c`. A value that is itself a list goes in brackets: `hidden_sizes=[32],[64,64]`."""
     name, values = _split(text)
     return name, [value.strip() for value in re.findall(r"\s*\[[^\]]*\]|\s*\([^)]*\)|[^,]+", values)]
+
+
+def as_table(flag: str, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    if len(table := dict(pairs := list(pairs))) < len(pairs):
+        raise ConfigError(f"{flag} was given the same name twice.")
+    return table
 
 
 def parse_pair(text: str) -> tuple[str, str]:

@@ -17,5 +17,6 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     for env in dict.fromkeys([*gymnax.registered_envs, *sorted(set().union(*tuned.values()))]):
         print(f"  {env:28}{' '.join(name for name in tuned if env in tuned[name])}".rstrip())
     print(
-        "\nAlso any brax/TASK or playground/TASK, with the extra of that name, and your own as MODULE:NAME."
+        "\nAlso any gymnasium/TASK, envpool/TASK, brax/TASK or playground/TASK, or your own MODULE:NAME.\n"
+        "A preset of Gymnasium's serves each version of its task, such as -v5, and EnvPool's too."
     )

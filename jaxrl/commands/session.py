@@ -60,7 +60,9 @@ def run_and_report(train: Callable[[], Any], folder: Path) -> None:
     except NonFiniteError as error:
         _report(error.run, folder)
         raise
-    except (KeyboardInterrupt, SystemExit):
+    except ConfigError:
+        raise
+    except BaseException:
         if (folder / "summary.json").exists():
             print(f"Continue with: jaxrl resume {shlex.quote(str(folder))}", file=sys.stderr)
         raise

@@ -72,14 +72,12 @@ def read_job(
     out, devices = (value if (flag := typed.pop(key)) is None else flag for key, value in in_file.items())
     for key in vars(chosen):
         typed.pop(key, None)
-    for table, (_, parse, _, _) in _TABLE_FLAGS.items():
-        pairs = [parse(text) for text in typed.pop(table, [])]
-        if len(dict(pairs)) < len(pairs):
-            raise ConfigError(f"--{table.replace('_', '-')} was given the same name twice.")
-        if pairs and isinstance(values.get(table), list):
-            raise ConfigError(f"--{table.replace('_', '-')} cannot add to the file's list of configurations.")
-        if pairs and isinstance(values.get(table, {}), dict):
-            typed[table] = values.get(table, {}) | dict(pairs)
+    for table, (flag, parse, _, _) in _TABLE_FLAGS.items():
+        given = flags.as_table(flag, map(parse, typed.pop(table, [])))
+        if given and isinstance(values.get(table), list):
+            raise ConfigError(f"{flag} cannot add to the file's list of configurations.")
+        if given and isinstance(values.get(table, {}), dict):
+            typed[table] = values.get(table, {}) | given
     for key in typed.keys() & _swept(typed.get("sweep", values.get("sweep"))):
         raise ConfigError(f"{key} is both set by a flag and swept.")
 

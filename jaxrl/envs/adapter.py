@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.envs.hosted import Hosted, Request, paused, ticket_of
 from jaxrl.envs.info import as_arrays, parse_kinds, read
 from jaxrl.envs.legacy import LIMIT_NAMES, modernize
 from jaxrl.envs.nested_spaces import hiding
@@ -87,6 +88,9 @@ class Env:
         self.source, self.params, self.name, self.defaults = source, params, name, defaults
         self.kwargs = kwargs
         """Those that its name was built with; None for an object."""
+        self.unwrapped = getattr(source, "unwrapped", source)
+        self.host = self.unwrapped if isinstance(self.unwrapped, Hosted) else None
+        """Set if it steps on the host, where a state can be stepped only once."""
         self.action_space: Space = as_action_space(source.action_space(params))
         self.observation_space = self._declared_space = observation_space_of(source, params)
         self.info_metrics: dict[str, str] = {}
@@ -99,7 +103,7 @@ class Env:
         first = jax.eval_shape(self._first_reset)
         self._state_dtypes = self._settle_dtypes(first[1])
         reset_size = sum(leaf.size for leaf in jax.tree.leaves(first))
-        self._resets_ahead = self._is_plain and reset_size <= _CHEAP_RESET_SIZE
+        self._resets_ahead = self._is_plain and reset_size <= _CHEAP_RESET_SIZE and not self.host
 
     def __repr__(self) -> str:
         return f"Env({self.name}, {self.observation_space} -> {self.action_space})"
@@ -190,21 +194,30 @@ class Env:
             final = encode(info["final_observation"])
             return Step(self.typed(state), encode(observation), *_scalars(*outcome), final, self._read(info))
 
+        params = Request(info=tuple(self.info_metrics)) if self.host else params
         final, state, *outcome, info = self.go_on(randomness.key, state, action, params)
-        done, final = outcome[1] | outcome[2], encode(final)
-        going_on = final, state
+        final = encode(final)
 
-        def restart_if_done() -> Any:
-            restart = randomness.restart if self._resets_ahead else self.reset(randomness.restart, params)
-            return jax.tree.map(lambda new, old: jax.lax.select(done, new, old), restart, going_on)
+        def restart(params: Any) -> Any:
+            return randomness.restart if self._resets_ahead else self.reset(randomness.restart, params)
 
-        if isinstance(getattr(self.source, "unwrapped", self.source), Simulation):
-            # A physics reset costs about a step, and on most steps no environment of a batch needs one.
-            observation, state = jax.lax.cond(any_at_all(done), restart_if_done, lambda: going_on)
-        else:
-            observation, state = restart_if_done()
-        return Step(state, observation, *_scalars(*outcome), final, self._read(info))
+        observation, state = self.restart_if(outcome[1] | outcome[2], (final, state), restart, params)
+        return Step(state, observation, *outcome, final, self._read(info))  # type: ignore[call-arg]
 
+    def restart_if(self, done: Array, going_on: tuple, reset: Callable[[Any], tuple], params: Any) -> tuple:
+        """`reset(params)` if `done`, or else the observation and state that are `going_on`."""
+        if self.host:
+            params = Request(restart=paused(ticket_of(going_on[1]), ~done))
+
+        def choose() -> tuple:
+            return jax.tree.map(lambda new, old: jax.lax.select(done, new, old), reset(params), going_on)
+
+        if isinstance(self.unwrapped, Simulation | Hosted):
+            # Such a reset costs about a step, and on most steps no environment of a batch needs one.
+            return jax.lax.cond(any_at_all(done), choose, lambda: going_on)
+        return choose()
+
+    @_in_full_precision
     def go_on(self, key: Array, state: Any, action: Any, params: Any) -> Any:
         """gymnax 1's six values, for the environment's own action. The caller restarts an episode."""
         if self._is_plain:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.envs.check_episodes import check_episodes, members
+from jaxrl.envs.hosted import Hosted
 from jaxrl.envs.make import make_env, resolve
 from jaxrl.envs.repairs import is_plain
 from jaxrl.envs.spaces import action_example, as_action_space, as_space, bounds_of, check_spaces
@@ -38,7 +39,8 @@ def check_env(
     source, _, params, name, _ = resolve(env, env_params, env_kwargs)
     mistakes: list[str] = []
     try:
-        for mistake in _traced_mistakes(source, params):
+        is_hosted = isinstance(getattr(source, "unwrapped", source), Hosted)
+        for mistake in () if is_hosted else _traced_mistakes(source, params):
             mistakes.append(mistake)
         if not mistakes:
             mistakes, doubts = check_episodes(make_env(source, params, saved=True), episodes, max_steps, seed)

@@ -1,5 +1,6 @@
 """The half of `check_env` that plays: what only the values can show."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxrl.envs.adapter import Env
+from jaxrl.envs.hosted import Session
 from jaxrl.envs.legacy import restarts_by_itself, time_limit
 from jaxrl.envs.spaces import Box, Discrete, MultiBinary, Nested, action_example, as_space, mask_size
 
@@ -45,13 +47,19 @@ def check_episodes(env: Env, episodes: int, max_steps: int, seed: int) -> tuple[
     steps = max_steps if limit is None else min(max(int(limit) + 2, _LEAST_STEPS), max_steps)
     keys = jax.random.split(jax.random.key(seed), episodes)
     play = jax.jit(jax.vmap(lambda key: _play(env, key, steps)))
-    first_seen, episode = jax.device_get(play(keys))
+    with Session([env.host]).open():
+        first_seen, episode = jax.device_get(play(keys))
     found: dict[bool, list[str]] = {True: [], False: []}
     for (is_mistake, text), times in first_seen.items():
         if times.min() <= steps:
             found[is_mistake].append(text.replace("WHEN", f"after {times.min()} steps"))
     mistakes, doubts = found[True], found[False]
 
+    if env.host and not env.host.pools.repeats():
+        mistakes.append(
+            "One seed gives two different episodes. Begin reset with super().reset(seed=seed), and draw "
+            "random numbers from self.np_random."
+        )
     lengths = np.where(episode.length > 0, episode.length, steps)
     if limit is not None and (lengths > int(limit) + 1).any():
         mistakes.append(
@@ -84,7 +92,7 @@ def _play(env: Env, key: Array, steps: int) -> tuple[dict[tuple[bool, str], Arra
         (observation, state, first_seen, episode), (time, key) = carry, inputs
         action_key, step_key = jax.random.split(key)
         action = env.action_space.decode(_random_action(env, observation, action_key), env.bounds())
-        observation, state, *outcome, info = env.driver.step(step_key, state, action, params)
+        observation, state, *outcome, info = _step(env, step_key, state, action, params)
         reward, terminated, truncated = (jnp.reshape(value, ()) for value in outcome)
         done = jnp.logical_or(terminated, truncated)
         faults = _faults(env, observation, reward, info["final_observation"])
@@ -105,6 +113,16 @@ def _play(env: Env, key: Array, steps: int) -> tuple[dict[tuple[bool, str], Arra
     first_seen = {name: jnp.where(bad, 0, never) for name, bad in _faults(env, observation, 0.0).items()}
     start = observation, env.typed(state), first_seen, _Episode(jnp.zeros((), jnp.int32), *jnp.zeros(3, bool))
     return jax.lax.scan(step, start, (jnp.arange(1, never), jax.random.split(key, steps)))[0][2:]
+
+
+def _step(env: Env, key: Array, state: Any, action: Any, params: Any) -> Any:
+    """gymnax's `step`, which on the host would open a new copy each time."""
+    if not env.host:
+        return env.driver.step(key, state, action, params)
+    final, state, *outcome, _ = env.go_on(key, state, action, params)
+    reset = functools.partial(env.driver.reset, key)
+    start = env.restart_if(outcome[1] | outcome[2], (final, state), reset, params)
+    return *start, *outcome, {"final_observation": final}
 
 
 def _faults(env: Env, observation: Any, reward: Any, *finals: Any) -> dict[tuple[bool, str], Array]:

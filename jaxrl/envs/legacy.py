@@ -15,7 +15,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxrl.envs.endings import FINAL
 from jaxrl.envs.gymnax_import import Environment
-from jaxrl.envs.repairs import is_plain, with_hooks_called, with_true_ends
+from jaxrl.envs.repairs import TIMED_OUT, is_plain, with_hooks_called, with_true_ends
 from jaxrl.errors import ConfigError
 from jaxrl.jaxprs import operations
 
@@ -124,7 +124,7 @@ class _OldStep:
             final, still_terminated = step(_later(params))[0], step(_later(params, _MOST_REPEATS))[3]
             terminated = jnp.logical_and(terminated, still_terminated)
             if self.restarting is not self.source:
-                terminated &= ~info["timed_out"]
+                terminated &= ~info[TIMED_OUT]
         elif self.counts:
             terminated = jnp.logical_and(terminated, count != time_limit(self.source, params))
         if FINAL in info:

@@ -7,10 +7,12 @@ from typing import Any
 
 from jaxrl.envs import wrappers
 from jaxrl.envs.adapter import Env
-from jaxrl.envs.names import adapted, construct, proper_name, read_kwargs
+from jaxrl.envs.hosted import Hosted
+from jaxrl.envs.names import adapted, construct, is_maker, made, proper_name, read_kwargs
 from jaxrl.envs.parameters import differences, replace_params
 from jaxrl.envs.tracing import explain
 from jaxrl.errors import ConfigError, find_name
+from jaxrl.simulators.registries import ATARI_FRAMES
 
 _NAMED: dict[str, Callable[..., wrappers.Wrapper]] = {
     "action_repeat": wrappers.ActionRepeat,
@@ -23,7 +25,7 @@ _NAMED: dict[str, Callable[..., wrappers.Wrapper]] = {
 def make_env(
     env: Any, env_params: Any = None, env_kwargs: Mapping[str, Any] | None = None, *, saved: bool = False
 ) -> Env:
-    """Adapt a name (see `jaxrl.envs.names`) or a gymnax-style object.
+    """Adapt a name (see `jaxrl.envs.names`), an environment, or a function that makes one.
 
     `env_params` is its parameters or a dict of overrides; `env_kwargs` goes to its constructor. Those of a
     `saved` run are taken as they are.
@@ -32,14 +34,14 @@ def make_env(
         return env
     source, start, params, name, kwargs = resolve(env, env_params, env_kwargs, saved=saved)
     try:
-        made = Env(source, params, name, kwargs, env.defaults if isinstance(env, Env) else start)
+        ready = Env(source, params, name, kwargs, env.defaults if isinstance(env, Env) else start)
     except ConfigError as error:
         raise ConfigError(f"{name}: {error}") from error
     except Exception as error:
         raise ConfigError(f"{name} cannot be traced: {explain(error)}") from error
     if not saved and start is not None:
-        made.refuse_unread(differences(params, start))
-    return made
+        ready.refuse_unread(differences(params, start))
+    return ready
 
 
 def resolve(
@@ -50,7 +52,7 @@ def resolve(
         raise ConfigError(
             f"env_kwargs must be a dict of the constructor's arguments, but got {env_kwargs!r}."
         )
-    if env_kwargs and not isinstance(env, str):
+    if env_kwargs and not (isinstance(env, str) or is_maker(env)):
         raise ConfigError("env_kwargs needs an environment's name, but got one already built.")
     if isinstance(env, str) and "|" in env:
         inner, _, call = env.rpartition("|")
@@ -61,10 +63,14 @@ def resolve(
         name = proper_name(env)
         kwargs = dict(env_kwargs or {}) if saved else read_kwargs(name, env_kwargs or {})
         source, start = construct(name, kwargs)
+        if getattr(source, "is_atari", False):
+            source = wrappers.FrameStack(Env(source, None, name, kwargs, None), ATARI_FRAMES)
     else:
-        source, start = adapted(env)
+        source, start = adapted(made(env, env_kwargs or {}) if is_maker(env) else env)
         name = getattr(source, "name", type(source).__name__)
         kwargs = source.kwargs if isinstance(source, wrappers.Wrapper) else None
+    if env_params and isinstance(getattr(source, "unwrapped", source), Hosted):
+        raise ConfigError(f"{name} has no env_params. Give its constructor's arguments as env_kwargs.")
     return source, start, start if env_params is None else replace_params(start, env_params), name, kwargs
 
 

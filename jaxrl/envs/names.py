@@ -1,16 +1,21 @@
-"""From a name to an environment: gymnax's, "brax/task", "playground/Task" or "module:name"."""
+"""From a name to an environment: gymnax's, "suite/task" or "module:name"."""
 
 import contextlib
+import functools
 import inspect
 import pkgutil
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from jaxrl.envs.gymnax_import import gymnax
+from jaxrl.envs.hosted import Hosted
 from jaxrl.envs.suites import SUITES
 from jaxrl.envs.time_steps import TimeSteps, gives_time_steps
 from jaxrl.errors import ConfigError, find_name
 from jaxrl.settings import WORDS, Rule
+from jaxrl.simulators import registries
+from jaxrl.simulators.sources import is_simulator, is_simulator_class, source_of
 
 METHODS = ("reset", "step", "action_space", "observation_space")
 
@@ -32,10 +37,21 @@ def proper_name(name: str) -> str:
     suite, slash, task = name.partition("/")
     if names_code(name):
         return name
-    if not slash:
-        return find_name("environment", name, gymnax.registered_envs)
-    suite = find_name("environment suite", suite, SUITES)
-    return f"{suite}/{find_name(f'{suite.title()} environment', task, SUITES[suite].tasks())}"
+    try:
+        if not slash:
+            return find_name("environment", name, gymnax.registered_envs)
+        suite = find_name("environment suite", suite, SUITES)
+    except ConfigError:
+        _refuse_gymnasiums(name)
+        raise
+    return f"{suite}/{find_name(f'{suite.title()} environment', task, SUITES[suite].tasks(task))}"
+
+
+def _refuse_gymnasiums(name: str) -> None:
+    for task in (x for x in registries.gymnasium_tasks(name) if x.lower() == name.strip().lower()):
+        extra = registries.extra_for(task)
+        needs = f', and needs the {extra[0]} extra: pip install ".[{extra[0]}]"' if extra else "."
+        raise ConfigError(f"{task} is Gymnasium's. Its name here is 'gymnasium/{task}'{needs}")
 
 
 def read_kwargs(name: str, kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -63,7 +79,8 @@ def read_kwargs(name: str, kwargs: Mapping[str, Any]) -> dict[str, Any]:
 def construct(name: str, kwargs: Mapping[str, Any]) -> tuple[Any, Any]:
     """The environment, built with `kwargs`, and its default parameters."""
     try:
-        built = _imported(name, kwargs) if names_code(name) else _registered(name, kwargs)
+        is_module = names_code(name) and not name.startswith("gymnasium/")
+        built = _imported(name, kwargs) if is_module else _registered(name, kwargs)
     except ConfigError:
         raise
     except Exception as error:
@@ -78,14 +95,30 @@ def adapted(built: Any, subject: str = "env must be a name, or") -> tuple[Any, A
     if type(source).__module__ == "navix.environments.wrappers":
         # Its gymnax wrapper merges the two flags, and restarts a step late.
         source, own = source.env, []
-    if gives_time_steps(source):
+    if is_simulator(source):
+        source = Hosted(source_of(source))
+    elif gives_time_steps(source):
         source = TimeSteps(source)
     if not is_environment(source):
         raise ConfigError(
-            f"{subject} a JAX environment: gymnax's kind, with {', '.join(METHODS)} methods, or one whose "
-            f"reset and step give a time step, as in Jumanji, Navix, XLand-MiniGrid and Pgx. Got {source!r}."
+            f"{subject} an environment: Gymnasium's kind; gymnax's, with {', '.join(METHODS)} methods; or "
+            "one whose reset and step give a time step, as in Jumanji, Navix, XLand-MiniGrid and Pgx. "
+            f"Got {source!r}."
         )
     return source, own[0] if own else getattr(source, "default_params", None)
+
+
+def is_maker(value: Any) -> bool:
+    """Whether it is a function, or a class of Gymnasium's kind."""
+    return is_simulator_class(value) or inspect.isroutine(value) or isinstance(value, functools.partial)
+
+
+def made(make: Callable[..., Any], kwargs: Mapping[str, Any]) -> Any:
+    """What `make` builds. It is called again for each copy of an environment on the host."""
+    make = functools.partial(make, **kwargs)
+    if not is_simulator(built := make()):
+        return built
+    return Hosted(source_of(built, make))
 
 
 def _registered(name: str, kwargs: Mapping[str, Any]) -> Any:
@@ -99,9 +132,11 @@ def _imported(name: str, kwargs: Mapping[str, Any]) -> Any:
         raise ConfigError(
             f"Name a module, not a file: for Maze in envs/maze.py, envs.maze:Maze. Got {name!r}."
         )
+    if re.search(r"-v\d+$", name):
+        raise ConfigError(f"{name!r} is an id of Gymnasium's. Its name here is 'gymnasium/{name}'.")
     found = pkgutil.resolve_name(name)
     if callable(found) and not (is_environment(found) or gives_time_steps(found)):
-        return found(**kwargs)
+        return made(found, kwargs)
     if kwargs:
         raise ConfigError(f"env_kwargs needs a class or a function, but {name} is already built.")
     return found

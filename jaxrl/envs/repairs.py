@@ -20,6 +20,7 @@ from jaxrl.errors import ConfigError
 _HOOKS = ("step_env", "reset_env", "is_truncated", "reset")
 _INNER_HOOKS = ("get_obs", "observe", "is_terminal", "is_terminated")
 _TRIED_EPISODES, _TRIED_STEPS = 8, 16
+TIMED_OUT = "_timed_out"
 
 
 def is_plain(source: Any) -> bool:
@@ -89,7 +90,7 @@ class TrueEnds:
             is_due = jnp.logical_or(*outcome[1:]).reshape(()) & ~restarted
             fresh = self.reset(jax.random.fold_in(key, 2), params)
             start = jax.tree.map(lambda new, old: jnp.where(is_due, new, old), tuple(fresh), start)
-        return *start, *outcome, info | {"timed_out": timed_out} | ({FINAL: final} if is_known else {})
+        return *start, *outcome, info | {TIMED_OUT: timed_out} | ({FINAL: final} if is_known else {})
 
 
 def with_true_ends(source: Any, step: Any, state: Any, action: Any, params: Any) -> Any:

@@ -12,9 +12,11 @@ from flax import struct
 from jax import Array
 
 from jaxrl.envs.gymnax_import import Environment, spaces
+from jaxrl.envs.hosted import Hosted
 from jaxrl.envs.nested_spaces import hiding
 from jaxrl.envs.spaces import as_space
 from jaxrl.errors import ConfigError, import_extra
+from jaxrl.simulators import registries
 
 
 @struct.dataclass
@@ -116,7 +118,7 @@ def _by_path(tree: Any) -> dict[str, Any]:
     }
 
 
-def _brax_tasks() -> Iterable[str]:
+def _brax_tasks(wanted: str) -> Iterable[str]:
     return import_extra("brax.envs", "brax")._envs
 
 
@@ -124,7 +126,7 @@ def _brax(task: str, kwargs: Mapping[str, Any]) -> Simulation:
     return Simulation(import_extra("brax.envs", "brax").get_environment(task, **kwargs))
 
 
-def _playground_tasks() -> Iterable[str]:
+def _playground_tasks(wanted: str) -> Iterable[str]:
     return import_extra("mujoco_playground", "playground").registry.ALL_ENVS
 
 
@@ -141,8 +143,16 @@ def _playground(task: str, kwargs: Mapping[str, Any]) -> Simulation:
 
 
 class Suite(NamedTuple):
-    tasks: Callable[[], Iterable[str]]
-    build: Callable[[str, Mapping[str, Any]], Simulation]
+    tasks: Callable[[str], Iterable[str]]
+    """Those among which to look for this one."""
+    build: Callable[[str, Mapping[str, Any]], Environment]
 
 
-SUITES = {"brax": Suite(_brax_tasks, _brax), "playground": Suite(_playground_tasks, _playground)}
+SUITES = {
+    "brax": Suite(_brax_tasks, _brax),
+    "playground": Suite(_playground_tasks, _playground),
+    "gymnasium": Suite(
+        registries.gymnasium_tasks, lambda *given: Hosted(*registries.gymnasium_source(*given))
+    ),
+    "envpool": Suite(registries.envpool_tasks, lambda *given: Hosted(*registries.envpool_source(*given))),
+}

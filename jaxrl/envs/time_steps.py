@@ -27,8 +27,8 @@ def gives_time_steps(env: Any) -> bool:
     # Navix has gymnax's names, but its spaces are not functions.
     if isinstance(env, type) or not hasattr(env, "step") or callable(getattr(env, "action_space", None)):
         return False
-    is_gymnasiums = hasattr(env, "render_mode")
-    return not is_gymnasiums and any(hasattr(env, x) for x in ("action_spec", "num_actions", "action_space"))
+    is_gyms = hasattr(env, "render_mode")
+    return not is_gyms and any(hasattr(env, x) for x in ("action_spec", "num_actions", "action_space"))
 
 
 class TimeSteps(Environment):

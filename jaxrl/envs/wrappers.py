@@ -15,6 +15,7 @@ from jax import Array
 from jaxrl.envs.adapter import Env, is_minatar, observation_space_of
 from jaxrl.envs.array_spaces import has_channels_first
 from jaxrl.envs.gymnax_import import Environment
+from jaxrl.envs.hosted import paused
 from jaxrl.envs.info import REPEATS
 from jaxrl.envs.nested_spaces import MASK, hidden_names, leaf_spaces
 from jaxrl.envs.parameters import differences, param_names, replace_params
@@ -43,7 +44,7 @@ class Wrapper(Environment):
     def __init__(self, env: Env, call: str, *, is_data: bool = False):
         self.env, self.call, self._params = env, call, env.params
         self.kwargs = env.kwargs if is_data and not differences(env.params, env.defaults) else None
-        self.unwrapped = getattr(env.source, "unwrapped", env.source)
+        self.unwrapped = env.unwrapped
         self.repeats: int = env.source.repeats if isinstance(env.source, Wrapper) else 1
         """Steps of the innermost environment in one of these."""
 
@@ -120,6 +121,10 @@ class FrameStack(Wrapper):
     def observation_space(self, params: Any = None) -> Any:
         return _stacked_space(super().observation_space(params), self.count)
 
+    def frame(self) -> Any:
+        """The type of one frame of a Box, with as many axes as the stack."""
+        return _stacked_space(self.env.observation_space, 1).example()
+
     def reset_env(self, key: Array, params: Any) -> tuple[Any, Any]:
         first, state = super().reset_env(key, params)
         frames = (first,) * self.count
@@ -145,7 +150,7 @@ class ActionRepeat(Wrapper):
         def repeat(last: tuple, key: Array) -> tuple[tuple, tuple]:
             _, state, total, terminated, _ = last
             is_live = ~(terminated | state[1])
-            observation, state, reward, terminated, info = step(key, state)
+            observation, state, reward, terminated, info = step(key, paused(state, ~is_live))
             new = observation, state, total + reward, terminated, info
             return jax.tree.map(lambda a, b: jnp.where(is_live, a, b), new, last), (info, is_live)
 
@@ -182,19 +187,20 @@ class Randomize(Wrapper):
     """A state holds its episode's own values of the parameters that are drawn."""
 
     def __init__(self, env: Env, function: Callable[[Array, Any], Any] | None = None, /, **ranges: Any):
-        super().__init__(env, "randomize(...)")
-        if isinstance(self.unwrapped, Simulation) and function is None and ranges.keys() <= {"model"}:
-            self.draw = self.unwrapped.randomizer(ranges.get("model"))
-            self.call, self.kwargs = (self.call, None) if ranges else ("randomize()", env.kwargs)
+        if env.host:
+            raise ConfigError(f"{env.name} has no parameters to randomise. Draw them in its own reset.")
+        if isinstance(env.unwrapped, Simulation) and function is None and ranges.keys() <= {"model"}:
+            self.draw = env.unwrapped.randomizer(ranges.get("model"))
+            call = "..." if ranges else ""
         elif (function is None) == (not ranges):
             raise ConfigError("randomize takes NAME=(LOW, HIGH), or a function: (key, params) -> params.")
         elif function is None:
             ends = {name: _ends(env, name, limits) for name, limits in ranges.items()}
             call = ", ".join(f"{name}={limits}" for name, limits in ends.items())
-            super().__init__(env, f"randomize({call})", is_data=True)
             self.draw = functools.partial(_draw_uniformly, ends)
         else:
-            self.draw = function
+            self.draw, call = function, "..."
+        super().__init__(env, f"randomize({call})", is_data=call != "...")
         self.drawn = _changed_by(self.draw, env.traced_params())
         env.refuse_unread(self.drawn)
 

@@ -15,7 +15,7 @@ from jaxrl.envs.spaces import Box, Discrete, Nested, Space, action_example, chec
 from jaxrl.errors import ConfigError
 from jaxrl.networks.distributions import MultiCategorical, SquashedGaussian
 from jaxrl.networks.heads import CategoricalHead, GaussianHead, MultiCategoricalHead, StateDependentHead
-from jaxrl.networks.torsos import CNN, MLP, NestedCNN, dense, is_image
+from jaxrl.networks.torsos import CNN, MLP, NATURE_CHANNELS, NATURE_WINDOWS, NestedCNN, dense, is_image
 from jaxrl.settings import Settings
 from jaxrl.settings.shared import ActorCriticSettings, ActorSettings, TorsoSettings
 
@@ -64,14 +64,16 @@ def make_torso(observation_space: Space, settings: TorsoSettings) -> nn.Module:
     parts = [encoded_example(space) for space in leaf_spaces(observation_space)]
     if not any(map(is_image, parts)):
         shapes = " and ".join(str(part.shape) for part in parts)
-        raise ConfigError(f"torso='cnn' needs images, but the observations have shape {shapes}.")
+        raise ConfigError(f"torso={settings.torso!r} needs images, but the observations have shape {shapes}.")
+    is_natures = settings.torso == "nature"
     layers = (
-        settings.channels,
+        NATURE_CHANNELS if is_natures else settings.channels,
         settings.hidden_sizes,
         settings.activation,
         settings.layer_norm,
         settings.precision,
         settings.channel_axis,
+        NATURE_WINDOWS if is_natures else (),
     )
     return NestedCNN(observation_space, *layers) if isinstance(observation_space, Nested) else CNN(*layers)
 

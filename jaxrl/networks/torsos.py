@@ -14,6 +14,8 @@ from jaxrl.envs.spaces import Nested
 from jaxrl.networks.initializers import orthogonal
 from jaxrl.settings.shared import Activation, ChannelAxis, Precision
 
+# Mnih et al. 2015.
+NATURE_CHANNELS, NATURE_WINDOWS = (32, 64, 64), ((8, 4), (4, 2), (3, 1))
 _PRODUCTS: dict[str, Any] = {"default": None, "bfloat16": jax.lax.DotAlgorithmPreset.BF16_BF16_F32}
 
 
@@ -48,9 +50,10 @@ class MLP(nn.Module):
 
 
 class CNN(nn.Module):
-    """3x3 convolutions over an image, then an MLP.
+    """Convolutions over an image, then an MLP.
 
-    A convolution has stride 2 while the image is over 16 pixels on both sides.
+    `windows` has the size and stride of each. By default they are 3x3, with stride 2 while the image is
+    over 16 pixels on both sides.
     """
 
     channels: tuple[int, ...] = (16,)
@@ -59,6 +62,7 @@ class CNN(nn.Module):
     layer_norm: bool = False
     precision: Precision = "default"
     channel_axis: ChannelAxis = "auto"
+    windows: tuple[tuple[int, int], ...] = ()
 
     @nn.compact
     def __call__(self, observation: Array) -> Array:
@@ -69,12 +73,14 @@ class CNN(nn.Module):
             else self.channel_axis == "first"
         ):
             image = jnp.moveaxis(image, 0, -1)
-        for size in self.channels:
+        for layer, size in enumerate(self.channels):
+            side = min(image.shape[:2])
+            window, stride = self.windows[layer] if self.windows else (3, 2 if side > 16 else 1)
             convolution = nn.Conv(
                 size,
-                kernel_size=(3, 3),
-                strides=2 if min(image.shape[:2]) > 16 else 1,
-                padding="VALID" if min(image.shape[:2]) >= 3 else "SAME",
+                kernel_size=(window, window),
+                strides=stride,
+                padding="VALID" if side >= window else "SAME",
                 kernel_init=orthogonal(math.sqrt(2)),
             )
             image = _activate(convolution(image), self.activation, self.layer_norm)
@@ -91,12 +97,15 @@ class NestedCNN(nn.Module):
     layer_norm: bool = False
     precision: Precision = "default"
     channel_axis: ChannelAxis = "auto"
+    windows: tuple[tuple[int, int], ...] = ()
 
     @nn.compact
     def __call__(self, observation: Array) -> Array:
         layers = self.channels, (), self.activation, self.layer_norm
         parts = [
-            CNN(*layers, channel_axis=self.channel_axis)(part) if is_image(part) else part.ravel()
+            CNN(*layers, channel_axis=self.channel_axis, windows=self.windows)(part)
+            if is_image(part)
+            else part.ravel()
             for part in jax.tree.leaves(self.space.unflatten(observation))
         ]
         return MLP(self.hidden_sizes, self.activation, self.layer_norm, self.precision)(

@@ -117,7 +117,7 @@ def mountain_car(env: Env, observation: np.ndarray) -> Image.Image:
 
 
 def lake(env: Env, observation: np.ndarray) -> Image.Image:
-    tiles = np.asarray(getattr(env.source, "unwrapped", env.source).desc)
+    tiles = np.asarray(env.unwrapped.desc)
     rows, columns = tiles.shape
     canvas = Canvas((-0.5, columns - 0.5), (0.5 - rows, 0.5))
     for (row, column), tile in np.ndenumerate(tiles):
@@ -171,6 +171,8 @@ def find_painter(env: Env) -> Callable[[np.ndarray], Image.Image]:
 
 def natural_fps(env: Env) -> float:
     """A pace that the eye can follow, in the hundredths of a second that a GIF counts in."""
+    if env.host and env.host.source.fps:
+        return min(env.host.source.fps, 50)
     name = _own_name(env)
     return 12.5 if name.endswith("-MinAtar") else _FPS.get(name, 25)
 

@@ -12,6 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from jaxrl import files
 from jaxrl.envs.adapter import Env
+from jaxrl.envs.hosted import Session, ticket_of
 from jaxrl.envs.make import make_env
 from jaxrl.errors import ConfigError
 from jaxrl.networks.exploration import choose_action
@@ -56,8 +57,8 @@ def render(
 ) -> Video:
     """Play one episode, and write a frame for its first observation and for each step.
 
-    Classic control, FrozenLake and MinAtar are drawn here. For any other environment, `draw` turns
-    an encoded observation into a Pillow image or a uint8 array.
+    Classic control, FrozenLake and MinAtar are drawn here, and an environment on the host draws itself. For
+    any other, `draw` turns an encoded observation into a Pillow image or a uint8 array.
     """
     check_is_policy(policy)
     settings = VideoSettings().replace(seed=seed, max_steps=max_steps, fps=fps)
@@ -68,27 +69,27 @@ def render(
         raise ConfigError(f"draw must be a function from an observation to a picture, but got {draw!r}.")
     env = make_env(env, env_params, env_kwargs)
     policy, env = fit_to(policy, env)
-    draw = draw or frames.find_painter(env)
+    draw = draw or (None if env.host else frames.find_painter(env))
 
-    moments = list(itertools.islice(_play(env, policy, settings.seed, greedy), settings.max_steps + 1))
-    font = ImageFont.load_default(13)
-    pictures = (
-        _with_caption(_as_image(draw(moment.observation)), f"step {step}    return {moment.total:.4g}", font)
-        for step, moment in enumerate(moments)
-    )
-    durations = [1000 / (settings.fps or frames.natural_fps(env))] * len(moments)
+    font, session, pictures = ImageFont.load_default(13), Session([env.host]), []
+    with session.open():
+        moments = itertools.islice(_play(env, policy, settings.seed, greedy), settings.max_steps + 1)
+        for step, moment in enumerate(itertools.takewhile(lambda _: not session.error, moments)):
+            picture = _as_image(draw(moment.observation) if draw else _own_picture(env, moment.state))
+            pictures.append(_with_caption(picture, f"step {step}    return {moment.total:.4g}", font))
+    durations = [1000 / (settings.fps or frames.natural_fps(env))] * len(pictures)
     durations[-1] += _LAST_FRAME_MILLISECONDS
-    first = next(pictures)
     with files.replacing(target) as file:
-        first.save(
-            file, "GIF", save_all=True, append_images=pictures, duration=durations, loop=0, optimize=False
+        pictures[0].save(
+            file, "GIF", save_all=True, append_images=pictures[1:], duration=durations, loop=0, optimize=False
         )
-    return Video(target, len(moments) - 1, moments[-1].total, moments[-1].finished)
+    return Video(target, step, moment.total, moment.finished)
 
 
 @dataclasses.dataclass(frozen=True)
 class _Moment:
     observation: np.ndarray
+    state: Any
     total: float = 0.0
     finished: bool = False
 
@@ -107,15 +108,22 @@ def _play(env: Env, policy: Policy, seed: int, greedy: bool) -> Iterator[_Moment
         distribution, memory = policy.forward(observation, memory)
         action = choose_action(distribution, None if greedy else action_key)
         params = env.traced_params()
-        step = env.step(env.draw(env_key, params), state, action, params, policy.bounds)
-        seen = step.final_observation, step.reward, step.terminated | step.truncated
-        return (key, step.observation, step.state, memory), seen
+        action = env.action_space.decode(action, policy.bounds)
+        final, state, reward, *ends, _ = env.go_on(env.draw(env_key, params).key, state, action, params)
+        return (key, env.observation_space.encode(final), state, memory), (reward, ends[0] | ends[1])
 
     carry = start()
-    yield (moment := _Moment(np.asarray(carry[1])))
+    yield (moment := _Moment(np.asarray(carry[1]), carry[2]))
     while not moment.finished:
-        carry, (observation, reward, ended) = advance(*carry)
-        yield (moment := _Moment(np.asarray(observation), moment.total + float(reward), bool(ended)))
+        carry, (reward, ended) = advance(*carry)
+        yield (moment := _Moment(np.asarray(carry[1]), carry[2], moment.total + float(reward), bool(ended)))
+
+
+def _own_picture(env: Env, state: Any) -> Any:
+    assert env.host
+    if (picture := env.host.pools.render(np.asarray(ticket_of(state).numbers))) is None:
+        raise ConfigError(f"{env.name} gives no picture in its 'rgb_array' mode. In Python, pass draw=.")
+    return picture
 
 
 def _as_image(picture: Any) -> Image.Image:

@@ -9,7 +9,7 @@ from typing import Literal
 from jaxrl.errors import ConfigError
 from jaxrl.settings import Need, Settings, only_if, setting
 
-Torso = Literal["mlp", "cnn"]
+Torso = Literal["mlp", "cnn", "nature"]
 Activation = Literal["tanh", "relu", "elu", "gelu", "swish"]
 ChannelAxis = Literal["auto", "first", "last"]
 Precision = Literal["default", "bfloat16"]
@@ -26,20 +26,20 @@ VINE = only_if("sampling", "vine")
 SINGLE_PATH = Need("with sampling='vine'", lambda known: known.get("sampling") != "vine")
 STEPS = Need("with one gradient step per update", lambda x: x["num_epochs"] * x["num_minibatches"] > 1)
 _GSDE = HEAD, CONTINUOUS, only_if("gsde")
-_SCALED = SINGLE_PATH, only_if("normalize_rewards")
 _CNN = TORSO, only_if("torso", "cnn")
+_IMAGES = TORSO, Need("with torso='mlp'", lambda known: known["torso"] != "mlp")
 _DENSE = TORSO, Need("without hidden dense layers", lambda known: bool(known["hidden_sizes"]))
 _SAMPLED = only_if("samples_actions", reason="while every action is tried; set num_branches to sample them")
 
 
 class TorsoSettings(Settings):
-    torso: Torso = setting("mlp", "The kind of network.", needs=[TORSO])
+    torso: Torso = setting("mlp", "The kind of network; nature is DQN's for Atari.", needs=[TORSO])
     hidden_sizes: tuple[int, ...] = setting(
         (64, 64), "Widths of the dense layers.", at_least=1, needs=[TORSO]
     )
     channels: tuple[int, ...] = setting((16,), "Widths of the convolutions.", at_least=1, needs=_CNN)
     channel_axis: ChannelAxis = setting(
-        "auto", "An image's channel axis; auto goes by its shape.", needs=_CNN
+        "auto", "An image's channel axis; auto goes by its shape.", needs=_IMAGES
     )
     activation: Activation = setting("tanh", "Applied after each hidden layer.", needs=[TORSO])
     layer_norm: bool = setting(False, "Normalise each hidden layer before its activation.", needs=[TORSO])
@@ -152,7 +152,11 @@ class RolloutSettings(CollectorSettings):
     num_steps: int = setting(128, "Steps in each environment per update.", at_least=1)
     normalize_rewards: bool = setting(False, "Scale by the running spread of returns.", needs=[SINGLE_PATH])
     reward_clip: float | None = setting(
-        None, "Clip scaled rewards here.", static=True, above=0, needs=_SCALED
+        None,
+        "Clip the rewards that it learns from, after any scaling.",
+        static=True,
+        above=0,
+        needs=[SINGLE_PATH],
     )
 
 

@@ -10,7 +10,6 @@ import numpy as np
 # What runs did before these settings existed.
 _BEFORE_0_3 = {
     "observation_clip": 10.0,
-    "reward_clip": 10.0,
     "soft_bounds": False,
     "scale_steps": None,
     "channel_axis": "last",
@@ -37,9 +36,10 @@ def is_before_0_3(summary: Mapping[str, Any]) -> bool:
     return first_version(summary).startswith(("0.1.", "0.2."))
 
 
-def implied_settings(summary: Mapping[str, Any]) -> dict[str, Any]:
+def implied_settings(summary: Mapping[str, Any], member: int) -> dict[str, Any]:
     """Settings that are newer than a run, with the values under which it goes on as it began."""
-    return _BEFORE_0_3 if is_before_0_3(summary) else {}
+    is_scaled = summary["members"][member]["settings"].get("normalize_rewards")
+    return _BEFORE_0_3 | ({"reward_clip": 10.0} if is_scaled else {}) if is_before_0_3(summary) else {}
 
 
 def summary(saved: dict[str, Any]) -> dict[str, Any]:

@@ -35,6 +35,7 @@ def check_algorithm(
     skip: Iterable[str] = (),
     steps: int = DEFAULT_STEPS,
     actions: str | None = None,
+    gymnasium: bool = False,
     **settings: Any,
 ) -> dict[str, list[str]]:
     """Run `CHECKS` on `recipe` with `settings`, and raise one `ConformanceError` for all that fail.
@@ -42,7 +43,8 @@ def check_algorithm(
     `value(algo, state, observation)` is the critic's value of one raw observation; without it,
     values are not checked. `skip` names checks to leave out. `steps` is the training budget on
     each probe. `actions` is "discrete" or "continuous"; by default, every kind that the recipe
-    accepts. Returns the names of the checks that passed, for each kind of actions.
+    accepts. With `gymnasium`, the probes step on the host.
+    Returns the names of the checks that passed, for each kind of actions.
     """
     skipped = {skip} if isinstance(skip, str) else set(skip)
     for name in skipped - CHECKS.keys():
@@ -50,7 +52,7 @@ def check_algorithm(
     passed: dict[str, list[str]] = {}
     failures: dict[str, Exception] = {}
     for kind in [actions] if actions else _accepted_actions(recipe):
-        subject = Subject(recipe, kind, value=value, steps=steps, **settings)
+        subject = Subject(recipe, kind, value=value, steps=steps, gymnasium=gymnasium, **settings)
         passed[kind] = [name for name in CHECKS if name not in skipped and _applies(name, subject)]
         for name in passed[kind]:
             try:
@@ -121,6 +123,7 @@ def transformations(subject: Subject) -> None:
         return {"params": state.params, "steps": state.env_steps, "metrics": metrics}
 
     def member(key: jax.Array) -> Any:
+        subject.probe.chosen = "delay"
         state = subject.plain_init(key, probe_params("delay"))
         state, metrics = jax.lax.scan(lambda state, _: subject.algo.update(state), state, length=2)
         return summary(state, jax.tree.map(lambda leaf: leaf[-1], metrics))
@@ -193,6 +196,7 @@ def step_counter(subject: Subject) -> None:
     first = int(state.env_steps)
     _require(first == algo.initial_steps, f"init counted {first} steps, not {algo.initial_steps}.")
     for start in (first, 2**31 - 1, 2**32 - 1):
+        state = subject.start()
         moved = state._replace(collector=state.collector._replace(steps=ops.Counter.of(start)))
         counted = int(subject.update(moved)[0].env_steps) - start
         complaint = f"From {start}, {counted} steps were counted; steps_per_update={algo.steps_per_update}."
@@ -202,6 +206,8 @@ def step_counter(subject: Subject) -> None:
 @_check()
 def real_steps(subject: Subject) -> None:
     """Where no episode ends early, the counter equals the steps that the environment took."""
+    # A first start on the host tries the environment out.
+    subject.start()
     subject.probe.simulated = 0
     state = subject.start("chains", counting=True)
     for updates in range(3):

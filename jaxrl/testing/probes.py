@@ -8,6 +8,7 @@ first dimension is the chance of the second door, from 0 at its lower bound to 1
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -20,6 +21,7 @@ ROOMS = 4
 TIME_LIMIT = 2
 # Neither range holds zero, and their widths differ.
 LOW, HIGH = np.array([[2, -30], [6, -10]], np.float32)
+_ONE_HOT = np.eye(ROOMS, dtype=np.float32)
 
 
 class Door(NamedTuple):
@@ -98,7 +100,7 @@ def probe_params(name: str, *, counting: bool = False) -> dict[str, Any]:
 
 
 def observation_of(room: int) -> np.ndarray:
-    return np.eye(ROOMS, dtype=np.float32)[room]
+    return _ONE_HOT[room].copy()
 
 
 class Probe(Environment):
@@ -107,6 +109,8 @@ class Probe(Environment):
     def __init__(self, *, continuous: bool):
         self.continuous = continuous
         self.simulated = 0
+        self.chosen = "bandit"
+        """The problem of its twins on the host."""
 
     @property
     def default_params(self) -> Any:
@@ -143,3 +147,33 @@ class Probe(Environment):
         # The reward passes through the host, so that the compiler cannot drop the call.
         result = jax.ShapeDtypeStruct((), reward.dtype)
         return jax.pure_callback(count, result, reward, vmap_method="expand_dims")
+
+
+class GymnasiumProbe(gymnasium.Env):
+    """The same problems, on the host. A seeded `reset` takes up the one that `probe` has chosen."""
+
+    observation_space = gymnasium.spaces.Box(0, 1, (ROOMS,))
+
+    def __init__(self, probe: Probe):
+        self.probe = probe
+        self.action_space = (
+            gymnasium.spaces.Box(LOW, HIGH) if probe.continuous else gymnasium.spaces.Discrete(2)
+        )
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        if seed is not None:
+            self.rooms = PROBES[self.probe.chosen]
+        starts = [index for index, room in enumerate(self.rooms) if room.starts_at is not None]
+        self.room = starts[int(self.np_random.random() * len(starts))]
+        self.time = self.rooms[self.room].starts_at or 0
+        return _ONE_HOT[self.room], {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
+        room, is_continuous = self.rooms[self.room], self.probe.continuous
+        is_second = self.np_random.uniform(LOW[0], HIGH[0]) < action[0] if is_continuous else action
+        reward, self.room, terminated = (is_second and room.second) or room.first
+        if is_continuous and room.aim:
+            reward = 1 - np.square((action - room.aim) / (HIGH - LOW) * 2).sum()
+        self.time, self.probe.simulated = self.time + 1, self.probe.simulated + 1
+        return _ONE_HOT[self.room], reward, terminated, self.time >= TIME_LIMIT, {}

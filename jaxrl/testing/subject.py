@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+from gymnasium.wrappers import TimeLimit
 from jax import Array
 
 from jaxrl.algorithms.algorithm import Algorithm, State
@@ -12,7 +13,7 @@ from jaxrl.algorithms.recipe import Recipe
 from jaxrl.batches import Metrics
 from jaxrl.envs.parameters import replace_params
 from jaxrl.errors import unknown_name
-from jaxrl.testing.probes import Probe, probe_params
+from jaxrl.testing.probes import TIME_LIMIT, GymnasiumProbe, Probe, probe_params
 
 ACTIONS = ("discrete", "continuous")
 DEFAULT_STEPS = 300_000
@@ -36,6 +37,7 @@ class Subject:
         *,
         value: Value | None = None,
         steps: int = DEFAULT_STEPS,
+        gymnasium: bool = False,
         **settings: Any,
     ):
         if actions not in ACTIONS:
@@ -44,7 +46,8 @@ class Subject:
             settings = {"gamma": GAMMA, **settings}
         self.actions, self.value, self.steps = actions, value, steps
         self.probe = Probe(continuous=actions == "continuous")
-        self.algo = recipe(self.probe, **settings)
+        hosted = functools.partial(_on_the_host, self.probe)
+        self.algo = recipe(hosted if gymnasium else self.probe, **settings)
         if value is not None:
             # The probes' known values are in the environment's own units.
             raw = {"normalize_observations", "normalize_rewards"} - settings.keys()
@@ -65,12 +68,15 @@ class Subject:
         self.update = jax.jit(update)
 
     def plain_init(self, key: Array, env_params: Any) -> State:
+        if self.algo.env.host:
+            return self.algo.init(key, **self._schedule)
         # As whole parameters, since discrete actions leave some unread.
         whole = replace_params(self.algo.env.params, env_params)
         return self.algo.init(key, env_params=whole, **self._schedule)
 
     def start(self, probe: str = "delay", *, seed: int = 0, counting: bool = False) -> State:
-        return self.init(jax.random.key(seed), probe_params(probe, counting=counting))
+        self.probe.chosen = probe
+        return jax.block_until_ready(self.init(jax.random.key(seed), probe_params(probe, counting=counting)))
 
     def run(self, updates: int, *, seed: int = 0) -> tuple[State, Metrics]:
         """The state and metrics after a few updates."""
@@ -94,3 +100,7 @@ class Subject:
     def program(self) -> Any:
         """The jaxpr of `update`."""
         return self.update.trace(self.start()).jaxpr
+
+
+def _on_the_host(probe: Probe) -> Any:
+    return TimeLimit(GymnasiumProbe(probe), TIME_LIMIT)

@@ -19,6 +19,7 @@ from jaxrl.algorithms.algorithm import State
 from jaxrl.batches import Metrics
 from jaxrl.collectors.buffer import InPlace, restore_rows, save_rows, undo_limit
 from jaxrl.collectors.replay import ReplayState
+from jaxrl.envs.hosted import paused
 from jaxrl.execution import draws
 from jaxrl.execution.across import any_at_all
 from jaxrl.execution.packing import Packed, Packing
@@ -129,8 +130,10 @@ def advance(
 
         def take_turn(progress: tuple[Array, _Block]) -> tuple[Array, _Block]:
             turn, old = progress
-            new = step_at(old, turn)
-            return turn + 1, new if on_cpu and members == 1 else _choose(is_wanted(old), new, old, _select)
+            if on_cpu and members == 1:
+                return turn + 1, step_at(old, turn)
+            wanted = is_wanted(old)
+            return turn + 1, _choose(wanted, step_at(paused(old, ~wanted), turn), old, _select)
 
         finite = jnp.ones_like(_finite_entries(start.state.collector.observation))
         entries = jnp.zeros((length, 2 + len(metric_names)), jnp.uint32)

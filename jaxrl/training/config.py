@@ -44,6 +44,7 @@ def describe(job: Job) -> dict[str, Any]:
     config |= {
         **vars(job.run),
         "steps": job.steps,
+        "eval_episodes": job.eval_episodes,
         **shared,
         "sweep": job.sweep,
         "evolve": job.evolve and vars(job.evolve),

@@ -13,6 +13,7 @@ from jaxrl import hardware
 from jaxrl.collectors.episodes import play_policy
 from jaxrl.collectors.play import Played
 from jaxrl.envs.adapter import Env
+from jaxrl.envs.hosted import Session
 from jaxrl.envs.legacy import LIMIT_NAMES, time_limit
 from jaxrl.envs.make import make_env
 from jaxrl.envs.names import names_code
@@ -61,7 +62,8 @@ def play(
     inputs, structure = jax.tree.flatten((jax.device_get(policy), key, env.traced_params()))
     options = {"episodes": episodes, "max_steps": max_steps, "greedy": greedy, "backend": backend}
     player = _player(env, structure, tuple(map(jax.typeof, inputs)), hardware.trace_settings(), **options)
-    played = jax.device_get(player(*inputs))
+    with Session([env.host]).open():
+        played = jax.device_get(player(*inputs))
     if cut := int(played.is_cut.sum()):
         warn_of_cuts(cut, episodes, max_steps, "max_steps")
     return played
@@ -69,7 +71,7 @@ def play(
 
 def parse_options(episodes: Any, max_steps: Any, seed: Any) -> tuple[int, int | None, jax.Array]:
     rules = RunSettings.rules()
-    episodes = dataclasses.replace(rules["eval_episodes"], name="episodes").parse(episodes)
+    episodes = dataclasses.replace(rules["eval_episodes"], name="episodes", kind=int).parse(episodes)
     max_steps = dataclasses.replace(rules["eval_max_steps"], name="max_steps").parse(max_steps)
     return episodes, max_steps, jax.random.key(rules["seed"].parse(seed))
 

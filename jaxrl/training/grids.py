@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxrl.collectors.episodes import play_policy
 from jaxrl.envs.adapter import Env
+from jaxrl.envs.hosted import Session
 from jaxrl.envs.parameters import ENV_PREFIX, replace_params
 from jaxrl.envs.wrappers import pinned
 from jaxrl.errors import ConfigError
@@ -19,7 +20,7 @@ from jaxrl.training import sweeps
 from jaxrl.training.compiler import compile_once, compiler_options
 from jaxrl.training.evaluation import longest_episode, parse_options, warn_of_cuts
 
-_EPISODES_AT_ONCE = 4096
+_EPISODES_AT_ONCE, _ON_THE_HOST = 4096, 128
 
 
 def evaluate_grid(
@@ -51,7 +52,7 @@ def evaluate_grid(
         return {name: x.mean() for name, x in scores.items()}, played.is_cut.sum()
 
     # Batches of one size share a program, and every point meets the same random starts.
-    batches = math.ceil(len(pairs) / max(_EPISODES_AT_ONCE // episodes, 1))
+    batches = math.ceil(len(pairs) / max((_ON_THE_HOST if env.host else _EPISODES_AT_ONCE) // episodes, 1))
     size = math.ceil(len(pairs) / batches)
     members, cuts = np.array([member for member, _ in pairs]), 0
 
@@ -67,7 +68,8 @@ def evaluate_grid(
         jax.jit(jax.vmap(score, (0, 0, None))).trace(*inputs(0)), compiler_options()
     ).result()
     for first in range(0, len(pairs), size):
-        means, cut = jax.device_get(program(*inputs(first)))
+        with Session([env.host]).open():
+            means, cut = jax.device_get(program(*inputs(first)))
         for row, (member, point) in enumerate(pairs[first : first + size]):
             cuts += int(cut[row])
             scores = {name: float(means[name][row]) for name in ("return", *env.info_metrics)}

@@ -27,7 +27,9 @@ class RunSettings(Settings):
     )
     seeds: int = setting(1, "How many seeds to train.", at_least=1, at_most=MAX_MEMBERS)
     seed: int = setting(0, "The first seed; the others follow it.", at_least=0, at_most=2**31 - 1)
-    eval_episodes: int = setting(128, "Greedy episodes in each evaluation.", at_least=1, at_most=1_000_000)
+    eval_episodes: int | None = setting(
+        None, "Greedy episodes in each evaluation; 128, or 16 on the host.", at_least=1, at_most=1_000_000
+    )
     eval_max_steps: int | None = setting(
         None,
         "Cut an evaluation's episodes here; by default at 100,000 steps, or the time limit if that is later.",
@@ -89,6 +91,10 @@ class Job:
     eval_env: Env | None = None
     """Where members are evaluated, if not where they train."""
     warm_start: Any = None
+
+    @property
+    def eval_episodes(self) -> int:
+        return self.run.eval_episodes or (16 if (self.eval_env or self.algo.env).host else 128)
 
     @property
     def varied(self) -> list[str]:

@@ -49,11 +49,10 @@ class Loop:
             next_evaluation = (len(self.evaluations) + 1) * every if every else steps
             next_generation = (len(self.generations) + 1) * evolve.every if evolve else steps
             earlier = max(self.limit, initial)
-            self.limit = min(
-                earlier + stride, next_evaluation, next_generation, steps, curves.POINTS * self.width
-            )
+            limit = min(earlier + stride, next_evaluation, next_generation, steps, curves.POINTS * self.width)
             began = time.perf_counter()
-            self.population.advance(self.limit, self.width)
+            self.population.advance(limit, self.width)
+            self.limit = limit
             (seconds,) = hosts.largest(time.perf_counter() - began)
             self.clock.add(self.limit, seconds, self.width)
             self.report(tell, self._whole_points())

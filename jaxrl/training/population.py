@@ -10,11 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxrl import hardware, ops
 from jaxrl.algorithms.algorithm import State
 from jaxrl.collectors.buffer import InPlace
+from jaxrl.envs.hosted import Session
 from jaxrl.networks.policy import Policy
 from jaxrl.storage.names import fit_arrays, name_arrays
 from jaxrl.training import curves, hosts, memory
@@ -22,7 +24,7 @@ from jaxrl.training.blocks import Carry
 from jaxrl.training.evaluation import longest_episode, warn_of_cuts
 from jaxrl.training.job import Cohort, Job
 from jaxrl.training.layout import Layout, choose_layout, choose_meshes
-from jaxrl.training.program import Program, compile_inheritance, compile_program
+from jaxrl.training.program import Program, compile_inheritance, compile_program, compile_restart
 from jaxrl.training.sweeps import as_arguments
 from jaxrl.training.tracing import Evaluation, TracedAlgorithm, trace
 
@@ -55,6 +57,8 @@ class Population:
             for mesh, (cohort, traced) in zip(meshes, self._cohorts(), strict=True)
         ]
         self.evaluation = evaluation_of(job)
+        self.session = Session(x and x.host for x in (job.eval_env, *(x.algo.env for x in job.cohorts)))
+        """Open it around `start` and all that follows."""
         self.cut_episodes = np.zeros(len(job.members), int)
         """Of each member, in the last evaluation."""
         self.info_metrics: dict[str, np.ndarray] = {}
@@ -82,7 +86,7 @@ class Population:
         """On this host's devices: the states, and the most that XLA has planned to work in."""
         return sum(map(sum, self._needs(self._working_bytes()).values()))
 
-    @property
+    @functools.cached_property
     def types(self) -> list[Carry]:
         return [layout.types(traced.carry) for traced, layout in zip(self.traced, self.layouts, strict=True)]
 
@@ -90,6 +94,8 @@ class Population:
         """Begin afresh, or from saved carries."""
         if saved:
             self.carries = [layout.place(carry) for layout, carry in zip(self.layouts, saved, strict=True)]
+            if self.job.algo.env.host:
+                self.carries = self._run(self._restarted, self.types)
         else:
             inputs = [
                 x.place(cohort.inputs) for x, cohort in zip(self.layouts, self.job.cohorts, strict=True)
@@ -97,6 +103,17 @@ class Population:
             self.carries = self._run(lambda i, program: program.start.result()(*inputs[i]), self.types)
             if self.job.warm_start:
                 self.carries = list(map(self._warmed, self.carries, self.traced, self.layouts))
+        if error := self._host_error():
+            raise error
+
+    def _host_error(self) -> BaseException | None:
+        """Of an environment. Every host must stop for it."""
+        if self.session.is_needed and hosts.largest(bool(self.session.error))[0]:
+            self.session.fail(SystemExit("An environment failed on another host."))
+        return self.session.error
+
+    def _restarted(self, index: int, _: Program) -> Carry:
+        return compile_restart(self.traced[index], self.layouts[index])(self.carries[index])
 
     def _warmed(self, carry: Carry, traced: TracedAlgorithm, layout: Layout) -> Carry:
         learned = self.job.warm_start.fit(traced.algo, traced.state)
@@ -114,9 +131,14 @@ class Population:
     def advance(self, limit: int, width: int) -> None:
         """Train every member as far as it can go without passing `limit` steps."""
         words = ops.Counter(*map(np.uint32, divmod(limit, 2**32)))  # type: ignore[arg-type]
+        failures = [jax.tree.map(jnp.copy, x.failure) for x in self.carries] if self.job.algo.env.host else []
         self.carries = self._run(
             lambda i, x: x.advance.result()(self.carries[i], words, np.float32(width)), self.types
         )
+        if error := self._host_error():
+            # Each member has stopped at its last whole update, through no fault of its own.
+            self.carries = [x._replace(failure=own) for x, own in zip(self.carries, failures, strict=True)]
+            raise error
 
     def inherit(self, parents: np.ndarray, settings: dict[str, np.ndarray]) -> None:
         """Give each member the weights of its parent, which is in its cohort, and these settings."""
@@ -157,6 +179,8 @@ class Population:
         names = list(self.job.algo.env.info_metrics)
         types = [layout.types((np.zeros(1 + len(names), np.float32), np.int32(0))) for layout in self.layouts]
         results = self._run(lambda i, x: x.evaluate.result()(self.carries[i].state, seeds[i]), types)
+        if error := self._host_error():
+            raise error
         scores = np.empty((len(self.job.members), 1 + len(names)), np.float32)
         for cohort, (means, cuts) in zip(self.job.cohorts, self._unpadded(results), strict=True):
             scores[cohort.indices], self.cut_episodes[cohort.indices] = means, cuts
@@ -283,7 +307,7 @@ class Population:
 def evaluation_of(job: Job) -> Evaluation:
     caps = (longest_episode(x.algo.env, as_arguments(x.traced).get("env_params", {})) for x in job.cohorts)
     cap = longest_episode(job.eval_env) if job.eval_env else max(caps)
-    return Evaluation(job.run.eval_episodes, job.run.eval_max_steps or cap, job.eval_env)
+    return Evaluation(job.eval_episodes, job.run.eval_max_steps or cap, job.eval_env)
 
 
 def restore(job: Job, checkpoint: Mapping[str, np.ndarray]) -> list[Carry]:

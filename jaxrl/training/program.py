@@ -14,7 +14,7 @@ from jaxrl import ops
 from jaxrl.training import evolution
 from jaxrl.training.blocks import Carry
 from jaxrl.training.compiler import compile_once, compiler_options
-from jaxrl.training.layout import Layout
+from jaxrl.training.layout import Layout, each
 from jaxrl.training.tracing import Evaluation, TracedAlgorithm
 
 _LARGE_NETWORK = 2**17
@@ -51,6 +51,13 @@ def compile_inheritance(sharding: NamedSharding) -> Callable[..., Carry]:
     return jax.jit(functools.partial(evolution.inherit), out_shardings=sharding, donate_argnums=0)
 
 
+def compile_restart(traced: TracedAlgorithm, layout: Layout) -> Callable[[Carry], Carry]:
+    def restart(carry: Carry) -> Carry:
+        return layout.update(each(traced.restart), carry)
+
+    return _trace(layout, restart, (layout.types(traced.carry),), donated=0).lower().compile()
+
+
 def functions(traced: TracedAlgorithm, layout: Layout, evaluation: Evaluation) -> Iterator[jax.stages.Traced]:
     """The functions of a `Program`, each traced when it is asked for."""
 
@@ -68,18 +75,18 @@ def functions(traced: TracedAlgorithm, layout: Layout, evaluation: Evaluation) -
     def evaluate(*inputs: Any) -> Any:
         return layout.map(functools.partial(traced.evaluate, evaluation=evaluation), inputs)
 
-    own, shared = layout.spec, PartitionSpec()
     carry, inputs = layout.types(traced.carry), layout.types(traced.inputs)
-    limit = ops.Counter(scalar(jnp.uint32), scalar(jnp.uint32))
+    limit, shared = ops.Counter(scalar(jnp.uint32), scalar(jnp.uint32)), PartitionSpec()
+    yield _trace(
+        layout, advance, (carry, limit, scalar(jnp.float32)), (layout.spec, shared, shared), donated=0
+    )
+    yield _trace(layout, start, inputs)
+    yield _trace(layout, evaluate, (carry.state, inputs[0]))
 
-    def trace(function: Any, arguments: Any, specs: Any = own, donated: Any = ()) -> Any:
-        if layout.mesh.size > 1:
-            # The inner jit keeps constants inside. As operands of the map, they can crash XLA 0.11.
-            function = jax.shard_map(
-                jax.jit(function), mesh=layout.mesh, in_specs=specs, out_specs=own, check_vma=False
-            )
-        return jax.jit(function, out_shardings=layout.sharding, donate_argnums=donated).trace(*arguments)
 
-    yield trace(advance, (carry, limit, scalar(jnp.float32)), (own, shared, shared), donated=0)
-    yield trace(start, inputs)
-    yield trace(evaluate, (carry.state, inputs[0]))
+def _trace(layout: Layout, function: Any, arguments: Any, specs: Any = None, donated: Any = ()) -> Any:
+    if layout.mesh.size > 1:
+        # The inner jit keeps constants inside. As operands of the map, they can crash XLA 0.11.
+        own = {"in_specs": specs or layout.spec, "out_specs": layout.spec}
+        function = jax.shard_map(jax.jit(function), mesh=layout.mesh, **own, check_vma=False)
+    return jax.jit(function, out_shardings=layout.sharding, donate_argnums=donated).trace(*arguments)

@@ -34,11 +34,11 @@ class Results:
         self._states: list = [None] * len(job.cohorts)
 
     def update(
-        self, wave: Wave, loop: Loop, status: str, *, evaluated: bool, is_last: bool
+        self, wave: Wave, loop: Loop, status: str, returns: Any, *, is_last: bool
     ) -> tuple[Run, dict[int, Policy]]:
         """The run with this wave as it stands, and the wave's policies. `is_last` if it trains no further."""
         population, first = loop.population, wave.first_cohort
-        returns, columns = population.evaluate() if evaluated else None, loop.columns()
+        columns = loop.columns()
         members = list(self.summary["members"])
         for index, member in zip(
             wave.indices,

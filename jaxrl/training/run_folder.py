@@ -127,7 +127,9 @@ def saved_job(
         settings = as_arguments(summary["members"][index]["settings"])
         settings.pop("env_params", None)
         recipe: Any = algo.recipe if algo else config.find_recipe(saved["algorithm"])
-        implied = {k: v for k, v in implied_settings(summary).items() if k in recipe.settings_class.rules()}
+        implied = {
+            k: v for k, v in implied_settings(summary, index).items() if k in recipe.settings_class.rules()
+        }
         if algo is None:
             whole = saved | settings | {"backend": backend, "preset": SavedSettings(implied), "sweep": {}}
             built = config.build(whole, env, saved=True)[0]

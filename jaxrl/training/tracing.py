@@ -66,6 +66,9 @@ class TracedAlgorithm:
 
     def block_length(self, members: int) -> int:
         """Updates in a block, for a group of this many members."""
+        if self.algo.env.host:
+            # The host cannot take a block's steps a second time.
+            return 1
         return blocks.block_length(self._jaxpr.jaxpr, self.state, self.algo.steps_per_update, members)
 
     def _init_member(self, seed: Array, traced: dict[str, Array]) -> State:
@@ -80,6 +83,9 @@ class TracedAlgorithm:
         return Carry(
             _without_keys(self._init(seed, traced)), curves.init_curves(len(self.metric_names)), healthy
         )
+
+    def restart(self, carry: Carry) -> Carry:
+        return carry._replace(state=_without_keys(self.algo.restart(self.with_keys(carry.state))))
 
     def advance(self, group: Carry, limit: ops.Counter, width: Array) -> Carry:
         def update(state: State) -> tuple[State, Metrics]:

@@ -45,7 +45,7 @@ def train(
     progress: bool = True,
     eval_env: Any = None,
     select_by: str = RunSettings.select_by,
-    eval_episodes: int = RunSettings.eval_episodes,
+    eval_episodes: int | None = None,
     eval_max_steps: float | None = None,
     eval_every: float | None = None,
     checkpoint_seconds: float = RunSettings.checkpoint_seconds,
@@ -64,7 +64,7 @@ def train(
         out: A new folder for checkpoints, policies and records. Without it nothing is written.
         eval_env: Where members are evaluated, if not where they train.
         select_by: What makes a member best: "return" or an info metric, or "-NAME" for its lowest value.
-        eval_episodes: Greedy episodes behind each of `Run.returns`.
+        eval_episodes: Greedy episodes behind each of `Run.returns`: by default 128, or 16 on the host.
         eval_max_steps: Where they are cut off: by default 100,000 steps, or the time limit if that is later.
         eval_every: Also evaluate after every so many steps.
         devices: How many devices or CPU cores to use. By default, as many as help.
@@ -156,12 +156,11 @@ def resume(
         # Members that have no checkpoint yet start from the run's own copy.
         init = folder / _INIT if "init" in saved["config"] else None
         job = _completed(job, config.eval_env_of(saved["config"], eval_env), init)
-        check_budget_is_ahead(steps, max(member["env_steps"] for member in saved["members"]))
+        check_budget_is_ahead(steps, taken := max(member["env_steps"] for member in saved["members"]))
         # Earlier releases trained all programs at once.
         summary: dict[str, Any] = first_summary(job, devices) | {"wave_size": saved.get("wave_size")}
         summary["config"] |= {"init": str(init.resolve())} if init else {}
         summary |= {name: saved[name] for name in ("compile_seconds", "train_seconds")}
-        taken = max(member["env_steps"] for member in saved["members"])
         summary["clocks"] = saved.get("clocks", {"0": [[0, 0.0], [taken, saved["train_seconds"]]]})
         summary["first_version"] = migrations.first_version(saved)
         summary["finished_waves"] = finished = saved.get("finished_waves", 0) if steps == budget else 0

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import logging
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -86,6 +87,11 @@ class Training:
                         f"{self.folder} has results but no checkpoint to continue from. To train it again "
                         f"in a new folder: jaxrl train --config {self.folder / 'settings.toml'}"
                     )
+            if self.checkpoint and self.job.algo.env.host:
+                logging.getLogger("jaxrl").warning(
+                    f"{self.job.algo.env.name} steps on the host, so the episodes that were in progress "
+                    "start again. All else is restored."
+                )
             self.loop = Loop(population, self.checkpoint, self.summary["clocks"].get(str(self.number), []))
 
     def _train_wave(self) -> Run:
@@ -102,6 +108,7 @@ class Training:
             if self.folder:
                 stack.enter_context(signals.deferred(self._errors))
             self.checkpoint = None
+            stack.enter_context(loop.population.session.open())
             loop.start()
             if self.folder and writes:
                 from jaxrl.training.tensorboard import TensorBoard
@@ -112,12 +119,21 @@ class Training:
                 )
             self.bar.start(self.number * self.job.steps + loop.limit)
             self._saved_at = time.perf_counter()
-            is_done = loop.train(self._tell, self._after_chunk)
+            is_done, returns = False, None
+            try:
+                has_ended = loop.train(self._tell, self._after_chunk)
+                if has_ended or (self._is_stopped and not self._is_interrupted):
+                    returns, is_done = loop.population.evaluate(), has_ended
+            except BaseException as error:
+                if error is not loop.population.session.error:
+                    raise
+                # The session raises it again, once the run is saved.
+                self._is_interrupted = True
             self.summary["finished_waves"] += is_done
             status = "interrupted" if self._is_interrupted else "stopped" if self._is_stopped else "running"
             status = "finished" if self.summary["finished_waves"] == len(self.waves) else status
-            run = self._save(status, evaluated=is_done or status == "stopped", is_last=True)
-            if is_done or status == "stopped":
+            run = self._save(status, returns, is_last=True)
+            if returns is not None:
                 loop.report(self._tell)
             self._finish_saving()
         return run
@@ -154,14 +170,12 @@ class Training:
             self._errors.append(error)
             self._callbacks, self._board = [], None
 
-    def _save(self, status: str, *, evaluated: bool = False, is_last: bool = False) -> Run:
+    def _save(self, status: str, returns: np.ndarray | None = None, *, is_last: bool = False) -> Run:
         """The run as it stands. With a folder, it is written too, in the background if it is small."""
         self._finish_saving()
         population = self.loop.population
         self.summary["clocks"] = self.summary["clocks"] | {str(self.number): self.loop.clock.marks}
-        run, policies = self.results.update(
-            self.wave, self.loop, status, evaluated=evaluated, is_last=is_last
-        )
+        run, policies = self.results.update(self.wave, self.loop, status, returns, is_last=is_last)
         if not self.folder:
             return run
         in_place = jax.process_count() > 1 or memory.tree_bytes(population.carries) > MOST_COPIED_BYTES
