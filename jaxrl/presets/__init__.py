@@ -15,8 +15,13 @@ def presets(algorithm: str) -> dict[str, dict[str, Any]]:
 
 
 def preset_for(algorithm: str, env: str, *, is_atari: bool = False) -> dict[str, Any]:
-    """Gymnasium and EnvPool share "gymnasium/Hopper" for all versions, and the tables of gymnax's twins."""
-    task = re.sub(r"^(gymnasium|envpool)/", "", env)
-    names = [env] if task == env else [task, "gymnasium/" + re.sub(r"-v\d+$", "", task)]
+    """A table of Gymnasium's serves every version of its task, and EnvPool's. gymnax's serve their twins."""
     tables = presets(algorithm)
-    return next((tables[x] for x in ([ATARI] if is_atari else names) if x in tables), {})
+    if (task := re.sub(r"^(gymnasium|envpool)/", "", env)) in tables or task == env:
+        return tables.get(task, {})
+    wanted = ATARI if is_atari else _unversioned(f"gymnasium/{task}")
+    return next((table for name, table in tables.items() if _unversioned(name) == wanted), {})
+
+
+def _unversioned(name: str) -> str:
+    return re.sub(r"-v\d+$", "", name)

@@ -23,7 +23,7 @@ from jaxrl.simulators.groups import Joined, Rows, Singles
 from jaxrl.simulators.trials import Trial, trial
 
 # A smaller share does not repay the two messages that each of its steps takes.
-_LEAST_SHARE_SECONDS = 150e-6
+_LEAST_SHARE_SECONDS = 400e-6
 _SECONDS_TO_EXIT = 2
 _START = "import sys; sys.path[:] = sys.argv[1:]; from jaxrl.simulators.workers import serve; serve()"
 _NUMBERS = itertools.count()
