@@ -36,3 +36,10 @@ def test_every_algorithm_has_a_case(name):
 def test_conforms(case):
     passed = check_algorithm(**case)
     assert all("best_action" in names for names in passed.values())
+
+
+# Every case passes on the host too, but takes three times as long. These have each kind of collector.
+@pytest.mark.parametrize("name", ["ppo", "dqn", "cem"])
+def test_conforms_on_the_host(name):
+    passed = check_algorithm(**dict(CASES)[name] | {"actions": "discrete"}, gymnasium=True)
+    assert {"termination", "real_steps", "transformations"} <= set(passed["discrete"])

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxrl.envs.adapter import Env
-from jaxrl.envs.hosted import Session
+from jaxrl.envs.hosted import Session, paused
 from jaxrl.envs.legacy import restarts_by_itself, time_limit
 from jaxrl.envs.spaces import Box, Discrete, MultiBinary, Nested, action_example, as_space, mask_size
 
@@ -92,12 +92,17 @@ def _play(env: Env, key: Array, steps: int) -> tuple[dict[tuple[bool, str], Arra
         (observation, state, first_seen, episode), (time, key) = carry, inputs
         action_key, step_key = jax.random.split(key)
         action = env.action_space.decode(_random_action(env, observation, action_key), env.bounds())
-        observation, state, *outcome, info = _step(env, step_key, state, action, params)
+        # Steps on the host are dear, so they stop once the first episode has shown what it can.
+        is_over = (
+            bool(env.host) & (episode.length > 0) & (time > jnp.maximum(episode.length + 1, _LEAST_STEPS))
+        )
+        observation, state, *outcome, info = _step(env, step_key, paused(state, is_over), action, params)
         reward, terminated, truncated = (jnp.reshape(value, ()) for value in outcome)
         done = jnp.logical_or(terminated, truncated)
         faults = _faults(env, observation, reward, info["final_observation"])
         first_seen = {
-            name: jnp.minimum(first_seen[name], jnp.where(faults[name], time, never)) for name in faults
+            name: jnp.minimum(first_seen[name], jnp.where(faults[name] & ~is_over, time, never))
+            for name in faults
         }
         ends = done & (episode.length == 0)
         episode = _Episode(

@@ -12,7 +12,7 @@ from scipy import stats
 import jaxrl
 from jaxrl import ConfigError
 from jaxrl.collectors import Rollout
-from jaxrl.collectors.buffer import empty_buffer, sample_windows, write
+from jaxrl.collectors.buffer import cut_episodes, empty_buffer, sample_windows, write
 from jaxrl.collectors.replay import join_steps, replay
 from jaxrl.training.job import RunSettings, plan
 from jaxrl.training.population import Population
@@ -91,6 +91,28 @@ def test_observations_that_are_stored_once_give_the_true_next_ones(seed, length,
     ends = np.flatnonzero(ended)
     oldest = max(total - CAPACITY, min(ends[-finals], total - NUM_ENVS) if len(ends) >= finals else 0, 0)
     assert set(serial) == set(range(oldest, total))
+
+
+@given(st.integers(0, 1000), st.integers(1, 20), st.sampled_from([NUM_ENVS, 5, CAPACITY]))
+def test_stacks_are_rebuilt_from_single_frames_also_across_a_restart(seed, length, finals):
+    history, cut = random_history(seed, length), seed % length
+    buffer = empty_buffer(CAPACITY, jax.ShapeDtypeStruct((1,), jnp.float32), NUMBER, finals)
+    stack, true = np.repeat(history.observation[0, :, None], 3, 1), {}
+    for time, step in enumerate(map(Rollout._make, zip(*history, strict=True))):
+        after = np.column_stack([stack[:, 1:], step.next_observation])
+        true |= dict(zip(step.action.tolist(), np.hstack([stack, after]).tolist(), strict=True))
+        step = step._replace(observation=stack, next_observation=after)
+        buffer = jax.jit(write)(buffer, jax.tree.map(lambda x: x[None], step))
+        if is_cut := time + 1 == cut:
+            buffer = jax.jit(cut_episodes)(buffer, after)
+        stack = np.where((step.terminated | step.truncated | is_cut)[:, None], after[:, -1:] + 100, after)
+    sample = jax.jit(sample_windows, static_argnums=(2, 4))
+    rows = jax.tree.map(lambda x: np.array(x[0]), sample(buffer, jax.random.key(seed), (400,), stack, 1))
+    assert np.hstack([rows.observation, rows.next_observation]).tolist() == [
+        true[x] for x in rows.action.tolist()
+    ]
+    if finals == CAPACITY:
+        assert len(set(rows.action)) == min(length * NUM_ENVS, CAPACITY - 2 * NUM_ENVS)
 
 
 def test_sampling_is_uniform():
