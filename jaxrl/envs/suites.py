@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import types
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -123,6 +124,9 @@ def _brax_tasks(wanted: str) -> Iterable[str]:
 
 
 def _brax(task: str, kwargs: Mapping[str, Any]) -> Simulation:
+    # Brax 0.14's drag, which its swimmer needs, calls clip with a name that JAX has dropped.
+    clip = {"clip": lambda array, a_min: jnp.clip(array, a_min)}
+    import_extra("brax.fluid", "brax").jp = types.SimpleNamespace(**vars(jnp) | clip)
     return Simulation(import_extra("brax.envs", "brax").get_environment(task, **kwargs))
 
 

@@ -40,7 +40,7 @@ class Form:
 
     def members(self, arrays: Arrays) -> Sequence[Any]:
         """They are copies, which an environment may keep or alter."""
-        columns = [
+        columns: list[Any] = [
             array.tolist() if isinstance(leaf, spaces.Discrete) else array.astype(leaf.dtype)
             for leaf, array in zip(self.leaves.values(), arrays, strict=True)
         ]
@@ -91,7 +91,7 @@ def entries(info: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
 def _leaves(space: Any, path: tuple = ()) -> Iterator[tuple[tuple, Any]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for name in sorted(space.spaces) if isinstance(space, spaces.Dict) else range(len(space)):
-            yield from _leaves(space[name], (*path, name))  # type: ignore[index]
+            yield from _leaves(space[name], (*path, name))
     else:
         yield path, space
 

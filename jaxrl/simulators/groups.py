@@ -97,7 +97,7 @@ class Vector:
         observations = [array[rows] for array in self._latest]
         numbers, self.info = _columns(outcome, info, names)[rows], _row_of(info, rows[-1])
         self._has_restarted = ended & ("final_obs" in info)
-        for place in np.flatnonzero(self._has_restarted[rows]):
+        for place in np.flatnonzero(self._has_restarted[rows]).tolist():
             row = rows[place]
             final = self.seen.of_members([info["final_obs"][row]])
             for array, own in zip(observations, final, strict=True):

@@ -61,10 +61,17 @@ def source_of(env: Any, make: Callable[[], Any] | None = None) -> Source:
     make = make or _copier(env)
     if not isinstance(env, VectorEnv):
         return _of_singles(env, [make])
-    spaces, base = (env.single_observation_space, env.single_action_space), env.unwrapped
+    base = env.unwrapped
     limit = _time_limit(base.envs[0] if isinstance(base, SyncVectorEnv) else base)
     facts = limit, env.metadata.get("render_fps"), functools.partial(groups.vectors, make)
-    return Source(_name(env), *spaces, *facts, env.num_envs, groups.rows_of(env))
+    return Source(
+        _name(env),
+        env.single_observation_space,
+        env.single_action_space,
+        *facts,
+        env.num_envs,
+        groups.rows_of(env),
+    )
 
 
 def _of_singles(env: Any, makers: list[Callable[[], Any]]) -> Source:

@@ -57,7 +57,7 @@ class Population:
             for mesh, (cohort, traced) in zip(meshes, self._cohorts(), strict=True)
         ]
         self.evaluation = evaluation_of(job)
-        self.session = Session(x and x.host for x in (job.eval_env, *(x.algo.env for x in job.cohorts)))
+        self.session = Session(x.host for x in (job.eval_env, *(x.algo.env for x in job.cohorts)) if x)
         """Open it around `start` and all that follows."""
         self.cut_episodes = np.zeros(len(job.members), int)
         """Of each member, in the last evaluation."""

@@ -87,6 +87,6 @@ def functions(traced: TracedAlgorithm, layout: Layout, evaluation: Evaluation) -
 def _trace(layout: Layout, function: Any, arguments: Any, specs: Any = None, donated: Any = ()) -> Any:
     if layout.mesh.size > 1:
         # The inner jit keeps constants inside. As operands of the map, they can crash XLA 0.11.
-        own = {"in_specs": specs or layout.spec, "out_specs": layout.spec}
+        own: dict[str, Any] = {"in_specs": specs or layout.spec, "out_specs": layout.spec}
         function = jax.shard_map(jax.jit(function), mesh=layout.mesh, **own, check_vma=False)
     return jax.jit(function, out_shardings=layout.sharding, donate_argnums=donated).trace(*arguments)
