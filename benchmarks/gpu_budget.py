@@ -30,7 +30,8 @@ from jaxrl import compiler_options, hardware
 from jaxrl.algorithms.algorithm import Algorithm
 from jaxrl.benchmarking import peer, workloads
 from jaxrl.benchmarking.workloads import Workload
-from jaxrl.training.job import RunSettings, plan
+from jaxrl.options.run import RunSettings
+from jaxrl.training.job import plan
 from jaxrl.training.layout import MEMBERS, Layout
 from jaxrl.training.population import evaluation_of
 from jaxrl.training.program import functions

@@ -13,8 +13,9 @@ from jaxrl import files, hardware
 from jaxrl.algorithms.algorithm import Algorithm
 from jaxrl.benchmarking import records, timing
 from jaxrl.errors import ConfigError
+from jaxrl.options.run import RunSettings
 from jaxrl.settings import Rule
-from jaxrl.training.job import RunSettings, plan
+from jaxrl.training.job import plan
 from jaxrl.training.reporting import tqdm
 from jaxrl.training.sweeps import as_arguments
 

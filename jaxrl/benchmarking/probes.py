@@ -9,8 +9,9 @@ import jaxrl
 from jaxrl.benchmarking import timing
 from jaxrl.benchmarking.isolation import device_to_itself
 from jaxrl.execution.kernels import verdicts
+from jaxrl.options.run import RunSettings
 from jaxrl.storage.names import name_arrays
-from jaxrl.training.job import RunSettings, plan
+from jaxrl.training.job import plan
 from jaxrl.training.population import Population
 
 _HANG_SECONDS = 40

@@ -12,7 +12,8 @@ import jaxrl
 from jaxrl import hardware
 from jaxrl.benchmarking import peer, timing
 from jaxrl.benchmarking.workloads import Workload
-from jaxrl.training.job import RunSettings, plan
+from jaxrl.options.run import RunSettings
+from jaxrl.training.job import plan
 from jaxrl.training.population import Population
 
 

@@ -15,7 +15,8 @@ from jaxrl.collectors.rollout import RolloutState, run_envs
 from jaxrl.errors import NonFiniteError
 from jaxrl.execution import choose_backend
 from jaxrl.networks.explorers import UniformActor
-from jaxrl.training.job import RunSettings, plan
+from jaxrl.options.run import RunSettings
+from jaxrl.training.job import plan
 from jaxrl.training.population import Population
 
 ENDLESS = 2**53

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import jaxrl
-from jaxrl.settings import Rule
+from jaxrl.options.rules import Rule
 
 # With start-up and the report, under five minutes.
 _TRIAL_SECONDS = 285

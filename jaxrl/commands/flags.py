@@ -11,10 +11,10 @@ from typing import Any
 
 import jaxrl
 from jaxrl.errors import ConfigError
-from jaxrl.settings import Settings
+from jaxrl.options.base import Declared
 
 
-def add_settings(parser: argparse.ArgumentParser, title: str, settings_class: type[Settings]) -> None:
+def add_settings(parser: argparse.ArgumentParser, title: str, settings_class: type[Declared]) -> None:
     """One flag for each setting. Only the flags that are typed reach the result, as text."""
     group = parser.add_argument_group(title)
     for name, rule in settings_class.rules().items():

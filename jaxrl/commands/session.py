@@ -7,9 +7,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import jax
-import platformdirs
-
 from jaxrl.errors import ConfigError, NonFiniteError
 
 _MOST_ROWS = 40
@@ -31,6 +28,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def use_compilation_cache() -> None:
     """Keep compiled programs between commands, unless the user has chosen a folder."""
+    import jax
+    import platformdirs
+
     if jax.distributed.is_initialized():
         # Only process 0 would write it. Skipping a compilation that the others begin can leave them waiting.
         return
@@ -45,10 +45,14 @@ def join_hosts(flags: argparse.Namespace) -> None:
     by_hand = flags.coordinator, flags.num_processes, flags.process_id
     if by_hand.count(None) not in (0, 3):
         raise ConfigError("--coordinator, --num-processes and --process-id go together.")
+    if not (flags.coordinator or flags.distributed):
+        return
+    import jax
+
     try:
         if flags.coordinator:
             jax.distributed.initialize(*by_hand, cluster_detection_method="deactivate")
-        elif flags.distributed:
+        else:
             jax.distributed.initialize()
     except ValueError as error:
         raise ConfigError(f"Could not join the other hosts: {error}") from error
@@ -69,6 +73,8 @@ def run_and_report(train: Callable[[], Any], folder: Path) -> None:
 
 
 def _report(run: Any, folder: Path) -> None:
+    import jax
+
     if jax.process_index() > 0:
         return
     table, summary = run.table(), run.summary

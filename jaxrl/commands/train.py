@@ -9,11 +9,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-import jax
-
 import jaxrl
 from jaxrl.commands import flags, session
 from jaxrl.errors import ConfigError, unknown_name
+from jaxrl.options.run import RunSettings
 
 _TABLE_FLAGS = {
     "sweep": ("--sweep", flags.parse_sweep, "NAME=A,B", "Train each of these values."),
@@ -41,7 +40,7 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
     label = re.sub(r"[^\w.-]", "-", algo.env.name.partition(" | ")[0])
     folder = Path(str(chosen.out or hosts.first(f"runs/{algo.name}-{label}-{stamp}")))
-    if not chosen.quiet and jax.process_index() == 0:
+    if not chosen.quiet and hosts.is_writer():
         _show_settings(algo, _swept(train_arguments.get("sweep")))
     options = {"out": folder, "progress": not chosen.quiet, "devices": chosen.devices}
     session.run_and_report(lambda: jaxrl.train(algo, **train_arguments, **options), folder)
@@ -56,6 +55,12 @@ def read_job(
     early.add_argument("--config", metavar="FILE.toml", help="Settings from a file; flags override them.")
     session.add_flags(early)
     chosen = early.parse_known_args(arguments)[0]
+    parser = argparse.ArgumentParser(
+        parser.prog, description=parser.description, parents=[early], allow_abbrev=False
+    )
+    if arguments in (["--help"], ["-h"]):
+        # This exits, before JAX has loaded.
+        _parse(parser, arguments, None)
     session.join_hosts(chosen)
     if cached:
         session.use_compilation_cache()
@@ -64,9 +69,6 @@ def read_job(
     values = config.read_config(chosen.config) if chosen.config else {}
     name = arguments[0] if arguments and arguments[0][:1] != "-" else values.get("algorithm")
     name = name or next((word for word in arguments if word.lower() in config.ALGORITHMS), None)
-    parser = argparse.ArgumentParser(
-        parser.prog, description=parser.description, parents=[early], allow_abbrev=False
-    )
     typed = _parse(parser, arguments, None if name is None else config.find_recipe(name))
     in_file = {key: values.pop(key, None) for key in ("out", "devices")}
     out, devices = (value if (flag := typed.pop(key)) is None else flag for key, value in in_file.items())
@@ -86,8 +88,6 @@ def read_job(
 
 
 def _parse(parser: argparse.ArgumentParser, arguments: list[str], recipe: Any) -> dict[str, Any]:
-    from jaxrl.training.job import RunSettings
-
     absent = argparse.SUPPRESS
     parser.usage = "%(prog)s ALGORITHM ENV [flags]"
     parser.add_argument("algorithm", nargs="?", metavar="ALGORITHM", help="Add --help to see its settings.")

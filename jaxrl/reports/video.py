@@ -17,14 +17,14 @@ from jaxrl.envs.make import make_env
 from jaxrl.errors import ConfigError
 from jaxrl.networks.exploration import choose_action
 from jaxrl.networks.policy import Policy, check_is_policy, fit_to
+from jaxrl.options.base import Options, setting
 from jaxrl.reports import frames
-from jaxrl.settings import Settings, setting
 
 _CAPTION_HEIGHT, _NARROWEST = 22, 200
 _LAST_FRAME_MILLISECONDS = 1000
 
 
-class VideoSettings(Settings):
+class VideoSettings(Options):
     seed: int = setting(0, "Seeds the episode.", at_least=0, at_most=2**31 - 1)
     max_steps: int = setting(1000, "Cut the episode off here.", at_least=1, at_most=10_000)
     # Browsers slow down a GIF that asks for more than 50.

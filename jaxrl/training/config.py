@@ -19,7 +19,8 @@ from jaxrl.envs.make import make_env
 from jaxrl.envs.names import names_code, proper_name
 from jaxrl.envs.parameters import differences, param_names
 from jaxrl.errors import ConfigError, find_name, unknown_name
-from jaxrl.training.job import Job, RunSettings
+from jaxrl.options.run import RunSettings
+from jaxrl.training.job import Job
 from jaxrl.training.sweeps import as_arguments
 
 TABLES = ("sweep", "evolve", "env_params", "env_kwargs", "info_metrics", "eval_env_params", "eval_env_kwargs")

@@ -19,8 +19,8 @@ from jaxrl.envs.make import make_env
 from jaxrl.envs.names import names_code
 from jaxrl.execution import choose_backend
 from jaxrl.networks.policy import Policy, check_is_policy, fit_to
+from jaxrl.options.run import RunSettings
 from jaxrl.training.compiler import compile_once
-from jaxrl.training.job import RunSettings
 
 # Ends the episodes of an environment that has no time limit of its own.
 _MAX_EPISODE_STEPS = 100_000

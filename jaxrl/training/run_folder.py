@@ -20,13 +20,14 @@ from jaxrl.algorithms.recipe import SavedSettings
 from jaxrl.envs.adapter import Env
 from jaxrl.errors import ConfigError
 from jaxrl.networks.policy import Policy, policy_bytes, read_policies
+from jaxrl.options.run import RunSettings
 from jaxrl.storage import checkpoints
 from jaxrl.storage.migrations import first_version, implied_settings
 from jaxrl.storage.names import of_members
 from jaxrl.storage.summaries import read_summary
 from jaxrl.training import config, hosts
 from jaxrl.training.blocks import Carry
-from jaxrl.training.job import Job, RunSettings, check_is_algorithm, plan
+from jaxrl.training.job import Job, check_is_algorithm, plan
 from jaxrl.training.population import restore
 from jaxrl.training.run import Run
 from jaxrl.training.sweeps import as_arguments

@@ -15,9 +15,8 @@ from jaxrl.envs.adapter import Env
 from jaxrl.envs.parameters import ENV_PREFIX, param_names, replace_params
 from jaxrl.envs.spaces import as_space
 from jaxrl.errors import ConfigError, unknown_name
+from jaxrl.options.run import MAX_MEMBERS
 from jaxrl.settings import Rule
-
-MAX_MEMBERS = 100_000
 
 Sweep = dict[str, list[Any]] | list[dict[str, Any]]
 

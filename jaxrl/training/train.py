@@ -14,11 +14,12 @@ from jaxrl.envs.fitting import fitted
 from jaxrl.envs.make import make_env
 from jaxrl.errors import ConfigError, NonFiniteError
 from jaxrl.networks.policy import Policy
+from jaxrl.options.run import RunSettings
 from jaxrl.storage import checkpoints, migrations
 from jaxrl.storage.summaries import read_summary
 from jaxrl.training import config, hosts, run_folder
 from jaxrl.training.evolution import Evolve
-from jaxrl.training.job import Job, RunSettings, plan
+from jaxrl.training.job import Job, plan
 from jaxrl.training.loop import check_budget_is_ahead
 from jaxrl.training.reporting import Callback, ProgressBar
 from jaxrl.training.run import Run

@@ -14,7 +14,8 @@ from jaxrl import ConfigError
 from jaxrl.collectors import Rollout
 from jaxrl.collectors.buffer import cut_episodes, empty_buffer, sample_windows, write
 from jaxrl.collectors.replay import join_steps, replay
-from jaxrl.training.job import RunSettings, plan
+from jaxrl.options.run import RunSettings
+from jaxrl.training.job import plan
 from jaxrl.training.population import Population
 from jaxrl.training.program import compile_program
 from tests.toys import Clock, assert_close

@@ -4,10 +4,14 @@ import sys
 import pytest
 
 import jaxrl
+from jaxrl.algorithms import ALGORITHMS
 from jaxrl.cli import main
+from jaxrl.commands import list as listing
 from jaxrl.commands import session
 from jaxrl.commands.flags import parse_sweep
-from jaxrl.training.job import RunSettings, plan
+from jaxrl.envs.gymnax_import import gymnax
+from jaxrl.options.run import RunSettings
+from jaxrl.training.job import plan
 from tests.training.common import SMALL_FLAGS, assert_identical
 
 
@@ -71,6 +75,17 @@ def test_list_shows_algorithms_environments_and_presets(capsys):
     assert ["ppo", "Proximal"] in [line[:2] for line in lines] and ["CartPole-v1", "ppo"] in [
         line[:2] for line in lines
     ]
+
+
+def test_list_has_the_true_names():
+    assert list(gymnax.registered_envs) == listing.ENVIRONMENTS
+    assert {name: x.__doc__.splitlines()[0] for name, x in ALGORITHMS.items()} == listing.ALGORITHMS
+
+
+@pytest.mark.parametrize("arguments", [["list"], ["train", "--help"]])
+def test_quick_answers_do_not_load_jax(arguments):
+    code = "import sys; sys.modules['jax'] = None; from jaxrl.cli import run; run()"
+    assert subprocess.check_output([sys.executable, "-c", code, *arguments])
 
 
 def test_an_algorithms_help_lists_its_settings(capsys):

@@ -5,8 +5,9 @@ import pytest
 import jaxrl
 from jaxrl.cli import main
 from jaxrl.commands import session
+from jaxrl.options.run import RunSettings
 from jaxrl.training import config
-from jaxrl.training.job import RunSettings, plan
+from jaxrl.training.job import plan
 
 MODULE = """
 from tests.envs.worlds import Doors

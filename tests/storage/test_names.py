@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import jaxrl
+from jaxrl.options.run import RunSettings
 from jaxrl.storage import checkpoints, migrations, names
-from jaxrl.training.job import RunSettings, plan
+from jaxrl.training.job import plan
 from jaxrl.training.tracing import trace
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

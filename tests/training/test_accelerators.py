@@ -11,8 +11,9 @@ import pytest
 import jaxrl
 from jaxrl import hardware
 from jaxrl.networks import MLP
+from jaxrl.options.run import RunSettings
 from jaxrl.training import memory
-from jaxrl.training.job import RunSettings, plan
+from jaxrl.training.job import plan
 from jaxrl.training.layout import MEMBERS, Layout
 from jaxrl.training.program import Evaluation, functions
 from jaxrl.training.tracing import trace

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import jaxrl
+from jaxrl.options.run import RunSettings
 from jaxrl.training import layout, memory
-from jaxrl.training.job import RunSettings, plan
+from jaxrl.training.job import plan
 from jaxrl.training.population import Population
 from tests.training.common import small_ppo
 

@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 import jaxrl
 from jaxrl.algorithms import ALGORITHMS
 from jaxrl.cli import main
+from jaxrl.options.run import RunSettings
 from jaxrl.training import config, loop, summary
 from jaxrl.training.evolution import Generation, inherit
-from jaxrl.training.job import RunSettings, plan
+from jaxrl.training.job import plan
 from jaxrl.training.tracing import trace
 from tests.toys import Clock
 from tests.training.common import SMALL, assert_identical, assert_same_curves, member, small_ppo, train

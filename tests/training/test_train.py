@@ -6,8 +6,9 @@ import pytest
 from flax import struct
 
 import jaxrl
+from jaxrl.options.run import RunSettings
 from jaxrl.training import curves, loop, memory, program
-from jaxrl.training.job import RunSettings, plan
+from jaxrl.training.job import plan
 from jaxrl.training.layout import available_devices
 from jaxrl.training.population import Population
 from jaxrl.training.tracing import trace

@@ -8,13 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from types import NoneType, UnionType
 from typing import Any, Literal, NamedTuple
 
-import jax
-import numpy as np
-
 from jaxrl.errors import ConfigError, find_name
-from jaxrl.jaxprs import is_key
 
 _LIMITS = {"above": operator.gt, "at_least": operator.ge, "at_most": operator.le}
+_LARGEST_FLOAT32 = (2 - 2**-23) * 2**127
 WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False, "none": None}
 
 
@@ -57,12 +54,14 @@ class Rule:
 
     def parse(self, value: Any) -> Any:
         """`value` as this setting's type, or a `ConfigError`."""
-        if isinstance(value, jax.core.Tracer) and self.traced and value.shape == ():
-            return value
-        if isinstance(value, np.ndarray | np.generic | jax.Array):
+        if hasattr(value, "shape") and hasattr(value, "dtype"):
+            import jax
+
             if isinstance(value, jax.core.Tracer):
+                if self.traced and value.shape == ():
+                    return value
                 raise ConfigError(f"{self.name} must be one number, but got {value.aval}.")
-            if is_key(value):
+            if getattr(value.dtype, "type", None) is jax.dtypes.prng_key:
                 raise ConfigError(f"{self.name} must be a number, not a JAX key.")
             value = value.tolist()
         kind = self.base_kind
@@ -91,7 +90,7 @@ class Rule:
             number = math.nan if isinstance(value, bool) else float(value)
         except (TypeError, ValueError, OverflowError):
             number = math.nan
-        if not abs(number) <= float(np.finfo(np.float32).max) or (kind is int and number % 1):
+        if not abs(number) <= _LARGEST_FLOAT32 or (kind is int and number % 1):
             wanted = "a whole number" if kind is int else "a finite number"
             raise ConfigError(f"{self.name} must be {wanted}, but got {value!r}.")
         if not all(_LIMITS[name](number, limit) for name, limit in self.limits.items()):
