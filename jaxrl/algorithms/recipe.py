@@ -17,6 +17,7 @@ from jaxrl.execution import choose_backend
 from jaxrl.learners.base import Learner, LearnerState, extend
 from jaxrl.presets import preset_for
 from jaxrl.settings import Rule, Settings, refuse_unused
+from jaxrl.settings.shared import RolloutSettings
 
 DEFAULT_STEPS = 500_000
 PARTS = ("network", "critic", "target", "optimizer", "loss")
@@ -76,7 +77,11 @@ class Recipe:
         parts = {name: options[name] for name in part_names if options.get(name) is not None}
         tuned = dict(preset) if isinstance(preset, SavedSettings) else {}
         tuned |= self._preset(adapted, given) if preset is True and adapted.is_stock else {}
-        if adapted.host and (count := adapted.host.source.num_envs):
+        if (
+            adapted.host
+            and issubclass(self.settings_class, RolloutSettings)
+            and (count := adapted.host.source.num_envs)
+        ):
             tuned = {"num_envs": count} | tuned
         default_steps = tuned.pop("steps", DEFAULT_STEPS)
         defaults = self.adapt(adapted, parts) if self.adapt else {}

@@ -1,8 +1,10 @@
 """An environment that steps on the host, in gymnax's form. Its state is only a ticket for a copy there."""
 
 import contextlib
+import threading
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from concurrent.futures import Future, wait
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +18,9 @@ from jaxrl.errors import unknown_name
 from jaxrl.execution.host_call import host_call
 from jaxrl.simulators.pools import Pools
 from jaxrl.simulators.sources import Source
+
+_SECONDS_FOR_A_STEP = 3
+T = TypeVar("T")
 
 
 class Ticket(NamedTuple):
@@ -120,6 +125,28 @@ class Session:
         first = self.error or error
         for pools in self._pools:
             pools.error = pools.error or first
+
+    def run(self, program: Callable[[], T]) -> T:
+        """`program()`. It runs in another thread, since Ctrl-C cannot reach one that is inside XLA."""
+        if not self.is_needed:
+            return program()
+        result: Future[T] = Future()
+
+        def work() -> None:
+            try:
+                result.set_result(jax.block_until_ready(program()))
+            except BaseException as error:
+                result.set_exception(error)
+
+        threading.Thread(target=work, daemon=True).start()
+        try:
+            wait([result])
+        except KeyboardInterrupt as error:
+            # The update is then undone within a step, unless an environment hangs.
+            self.fail(error)
+            if not wait([result], _SECONDS_FOR_A_STEP).done:
+                raise KeyboardInterrupt("An environment does not answer.") from None
+        return result.result()
 
     @contextlib.contextmanager
     def open(self) -> Iterator["Session"]:

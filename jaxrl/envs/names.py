@@ -99,6 +99,11 @@ def adapted(built: Any, subject: str = "env must be a name, or") -> tuple[Any, A
         source = Hosted(source_of(source))
     elif gives_time_steps(source):
         source = TimeSteps(source)
+    if hasattr(source, "action_space") and not callable(source.action_space):
+        raise ConfigError(
+            f"{type(source).__name__} is not a gymnasium.Env or a VectorEnv of Gymnasium's. Pass a function "
+            "that makes one environment of that kind."
+        )
     if not is_environment(source):
         raise ConfigError(
             f"{subject} an environment: Gymnasium's kind; gymnax's, with {', '.join(METHODS)} methods; or "
@@ -118,7 +123,8 @@ def made(make: Callable[..., Any], kwargs: Mapping[str, Any]) -> Any:
     make = functools.partial(make, **kwargs)
     if not is_simulator(built := make()):
         return built
-    return Hosted(source_of(built, make))
+    with contextlib.closing(built):
+        return Hosted(source_of(built, make))
 
 
 def _registered(name: str, kwargs: Mapping[str, Any]) -> Any:

@@ -3,6 +3,7 @@
 The arrays are in the order of JAX's leaves, so a Dict's keys are sorted.
 """
 
+import contextlib
 import functools
 import operator
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,6 +34,18 @@ class Form:
             ]
         except (LookupError, TypeError, ValueError) as error:
             raise ConfigError(f"An observation does not fit its space, {self.space}: {error!r}") from error
+
+    def check(self, member: Any, *batch: int) -> None:
+        """Raise for an observation that a reshape or a cast would garble."""
+        for (path, leaf), dtype in zip(self.leaves.items(), self._dtypes, strict=True):
+            with contextlib.suppress(LookupError, TypeError):
+                array, where = np.asarray(_at(member, path)), "".join(f"[{name!r}]" for name in path)
+                is_kept = dtype == np.float32 or np.array_equal(array.astype(dtype), array)
+                if not is_kept or array.squeeze().shape != tuple(x for x in (*batch, *leaf.shape) if x != 1):
+                    raise ConfigError(
+                        f"observation{where} is {array.dtype} of shape {array.shape}, which does not fit "
+                        f"{leaf}. A wrapper that changes observations must change observation_space too."
+                    )
 
     def of_batch(self, batch: Any, rows: Any = slice(None)) -> Arrays:
         paths = zip(self.leaves, self._dtypes, strict=True)

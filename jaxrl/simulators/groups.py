@@ -10,6 +10,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from jaxrl.errors import ConfigError
 from jaxrl.simulators.arrays import Arrays, Form, entries, joined
+from jaxrl.simulators.copies import reseed
 
 Rows = Sequence[int]
 """In rising order."""
@@ -40,7 +41,9 @@ class Singles:
         self.info: dict[str, Any] = {}
 
     def start(self, seeds: Sequence[int]) -> Arrays:
-        return self.seen.of_members([_reset(env, seed) for env, seed in zip(self.envs, seeds, strict=True)])
+        observations = [_reset(env, seed) for env, seed in zip(self.envs, seeds, strict=True)]
+        self.seen.check(observations[0])
+        return self.seen.of_members(observations)
 
     def step(self, rows: Rows, actions: Arrays, names: Sequence[str]) -> Arrays:
         observations, numbers = [], []
@@ -79,7 +82,8 @@ class Vector:
 
     def start(self, seeds: Sequence[int]) -> Arrays:
         self._has_restarted[:] = False
-        self._latest = self.seen.of_batch(self.env.reset(seed=seeds[0])[0])
+        self.seen.check(batch := _reset(self.env, seeds[0]), self.env.num_envs)
+        self._latest = self.seen.of_batch(batch)
         self._idle = self.acted.sample(self._random, self.env.num_envs, None)
         return [array[: len(seeds)] for array in self._latest]
 
@@ -96,13 +100,20 @@ class Vector:
         self._latest, ended = self.seen.of_batch(batch), np.logical_or(*outcome[1:])
         observations = [array[rows] for array in self._latest]
         numbers, self.info = _columns(outcome, info, names)[rows], _row_of(info, rows[-1])
-        self._has_restarted = ended & ("final_obs" in info)
+        # The second name is from before Gymnasium 1.0.
+        finals = info.get("final_obs", info.get("final_observation"))
+        if finals is None and self.mode == AutoresetMode.SAME_STEP and ended.any():
+            raise ConfigError(
+                "In same-step mode, an episode's last observation must be in info['final_obs']."
+            )
+        self._has_restarted = ended & (finals is not None)
         for place in np.flatnonzero(self._has_restarted[rows]).tolist():
             row = rows[place]
-            final = self.seen.of_members([info["final_obs"][row]])
+            final = self.seen.of_members([finals[row]])
             for array, own in zip(observations, final, strict=True):
                 array[place] = own[0]
-            self.info = _row_of(info.get("final_info", info), row)
+            last = info.get("final_info", info)
+            self.info = _row_of(last, row) if isinstance(last, dict) else last[row]
             numbers[place, 3:] = _picked(self.info, names)
         if self.mode == AutoresetMode.DISABLED and (others := sorted({*np.flatnonzero(ended)} - {*rows})):
             self.restart(others)
@@ -244,6 +255,8 @@ def _distinct(envs: list[Any]) -> list[Any]:
 
 
 def _reset(env: Any, seed: int | None) -> Any:
+    if seed is not None:
+        reseed(env, seed)
     result = env.reset(seed=seed)
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
         raise ConfigError("reset must return (observation, info).")

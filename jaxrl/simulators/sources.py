@@ -1,19 +1,19 @@
 """From a user's Gymnasium object, or a function that makes one, to a source of copies."""
 
 import contextlib
-import copy
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
 from gymnasium import wrappers
-from gymnasium.utils import EzPickle
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from jaxrl.errors import ConfigError
 from jaxrl.simulators import groups, workers
+from jaxrl.simulators.copies import copier, layers
 
 _NORMALIZERS = {
     (wrappers.NormalizeObservation, wrappers.vector.NormalizeObservation): "normalize_observations",
@@ -50,20 +50,29 @@ def source_of(env: Any, make: Callable[[], Any] | None = None) -> Source:
         spaces = env.observation_space, env.action_space
         limit, count = env.config["max_episode_steps"], env.num_envs if env.num_envs > 1 else None
         return Source("EnvPool", *spaces, limit, None, lambda rows: groups.EnvPool(env), count)
-    _refuse_normalizers(env)
+    if hasattr(env.unwrapped, "all_env_ids"):
+        raise ConfigError("A pool of EnvPool's cannot be seeded through a wrapper. Pass the pool itself.")
     if type(env) in (SyncVectorEnv, AsyncVectorEnv):
         # These only loop over their environments, which `Singles` does with no dummy step.
         is_sync = isinstance(env, SyncVectorEnv)
-        makers = [_copier(own) for own in env.envs] if is_sync else list(env.env_fns)
+        makers = [copier(own) for own in env.envs] if is_sync else list(env.env_fns)
         source = _of_singles(first := makers[0](), makers)
         first.close()
         return dataclasses.replace(source, num_envs=env.num_envs)
-    make = make or _copier(env)
+    make = make or copier(env)
     if not isinstance(env, VectorEnv):
         return _of_singles(env, [make])
-    base = env.unwrapped
-    limit = _time_limit(base.envs[0] if isinstance(base, SyncVectorEnv) else base)
-    facts = limit, env.metadata.get("render_fps"), functools.partial(groups.vectors, make)
+    _check_layers(env)
+    if isinstance(env.unwrapped, AsyncVectorEnv):
+        with contextlib.closing(env.unwrapped.env_fns[0]()) as first:
+            _check_layers(first)
+    if groups.rows_of(env) < env.num_envs:
+        warnings.warn(
+            f"{_name(env)} cannot restart one episode without a dummy step of the others, so each of its "
+            "rows takes a whole copy. Pass a single environment, or use same-step mode, to go faster.",
+            stacklevel=2,
+        )
+    facts = _time_limit(env), env.metadata.get("render_fps"), functools.partial(groups.vectors, make)
     return Source(
         _name(env),
         env.single_observation_space,
@@ -75,7 +84,7 @@ def source_of(env: Any, make: Callable[[], Any] | None = None) -> Source:
 
 
 def _of_singles(env: Any, makers: list[Callable[[], Any]]) -> Source:
-    _refuse_normalizers(env)
+    _check_layers(env)
     facts = _time_limit(env), env.metadata.get("render_fps"), workers.Spreader(makers).open
     return Source(_name(env), env.observation_space, env.action_space, *facts)
 
@@ -84,52 +93,23 @@ def _name(env: Any) -> str:
     return f"gymnasium/{spec.id}" if (spec := env.unwrapped.spec) else type(env.unwrapped).__name__
 
 
-def _layers(env: Any) -> Iterator[Any]:
-    yield env
-    if isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
-        yield from _layers(env.env)
-
-
 def _time_limit(env: Any) -> int | None:
-    limits = [x._max_episode_steps for x in _layers(env) if isinstance(x, wrappers.TimeLimit)]
+    limits = [x._max_episode_steps for x in layers(env) if isinstance(x, wrappers.TimeLimit)]
     return min(limits, default=getattr(env.unwrapped.spec, "max_episode_steps", None))
 
 
-def _refuse_normalizers(env: Any) -> None:
+def _check_layers(env: Any) -> None:
     for kinds, setting in _NORMALIZERS.items():
-        if any(isinstance(layer, kinds) for layer in _layers(env)):
+        if any(isinstance(layer, kinds) for layer in layers(env)):
             raise ConfigError(
                 f"{kinds[0].__name__} keeps statistics that evaluation and a saved policy would not have. "
                 f"Leave it out, and pass {setting}=True."
             )
-
-
-def _copier(env: Any) -> Callable[[], Any]:
-    try:
-        # The user's later changes to `env` must not reach a run that is under way.
-        return functools.partial(_copy, _copy(env)) if not _is_async(env) else functools.partial(_copy, env)
-    except Exception as error:
-        raise ConfigError(
-            f"{_name(env)} cannot be copied ({error!r}). Pass a function that makes one."
-        ) from error
-
-
-def _is_async(env: Any) -> bool:
-    return isinstance(env.unwrapped, AsyncVectorEnv)
-
-
-def _copy(env: Any) -> Any:
-    base, memo = env.unwrapped, {}
-    if isinstance(base, AsyncVectorEnv):
-        memo[id(base)] = AsyncVectorEnv(
-            base.env_fns, context=base.context, autoreset_mode=base.autoreset_mode
+    if any(isinstance(layer, wrappers.vector.DictInfoToList) for layer in layers(env)):
+        raise ConfigError("A vector environment's info must be a dict. Leave out DictInfoToList.")
+    has_mask = "action_mask" in getattr(getattr(env, "observation_space", None), "spaces", ())
+    if not has_mask and any(hasattr(type(layer), "action_masks") for layer in layers(env)):
+        warnings.warn(
+            "action_masks() is not called. Put the mask in a Dict observation, as 'action_mask'.",
+            stacklevel=2,
         )
-    elif isinstance(base, SyncVectorEnv):
-        memo = {id(own): _copy(own) for own in base.envs} | {id(base.env_fns): base.env_fns}
-    elif isinstance(base, EzPickle):
-        # It copies by calling its constructor again, which would drop whatever the user has changed since.
-        fresh = copy.deepcopy(base, memo)
-        for name, value in vars(base).items():
-            with contextlib.suppress(Exception):
-                vars(fresh)[name], memo = copy.deepcopy(value, tried := dict(memo)), tried
-    return copy.deepcopy(env, memo)

@@ -130,7 +130,7 @@ class Spread(Joined):
         self, makers: Makers, shares: list[Rows], workers: list[Worker], release: Callable[[], None]
     ):
         super().__init__([], [len(share) for share in shares])
-        self._number, self._release = next(_NUMBERS), release
+        self._number, self._release, self._is_busy = next(_NUMBERS), release, False
         self._workers = dict(zip(range(1, len(shares)), workers, strict=False))
         try:
             builds = {part: (cloudpickle.dumps((Singles, makers, shares[part])),) for part in self._workers}
@@ -146,6 +146,11 @@ class Spread(Joined):
 
     def close(self) -> None:
         try:
+            if self._is_busy:
+                # A step hangs, and holds the workers.
+                for worker in self._workers.values():
+                    worker.process.kill()
+                return
             with contextlib.suppress(Exception):
                 self._beside("close", dict.fromkeys(self._workers, ()), super().close)
         finally:
@@ -157,11 +162,13 @@ class Spread(Joined):
         for worker, given in zip(asked, arguments.values(), strict=True):
             worker.lock.acquire()
             worker.send(self._number, method, *given)
+        self._is_busy = True
         for get in [*([own] if own else []), *(worker.receive for worker in asked)]:
             try:
                 results.append(get())
             except BaseException as error:
                 errors.append(error)
+        self._is_busy = False
         for worker in asked:
             worker.lock.release()
         if errors:

@@ -62,8 +62,8 @@ def play(
     inputs, structure = jax.tree.flatten((jax.device_get(policy), key, env.traced_params()))
     options = {"episodes": episodes, "max_steps": max_steps, "greedy": greedy, "backend": backend}
     player = _player(env, structure, tuple(map(jax.typeof, inputs)), hardware.trace_settings(), **options)
-    with Session([env.host]).open():
-        played = jax.device_get(player(*inputs))
+    with Session([env.host]).open() as session:
+        played = jax.device_get(session.run(lambda: player(*inputs)))
     if cut := int(played.is_cut.sum()):
         warn_of_cuts(cut, episodes, max_steps, "max_steps")
     return played

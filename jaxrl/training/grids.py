@@ -1,5 +1,6 @@
 """Every member of a run, evaluated at every point of a grid of environment parameters."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Mapping
@@ -68,8 +69,8 @@ def evaluate_grid(
         jax.jit(jax.vmap(score, (0, 0, None))).trace(*inputs(0)), compiler_options()
     ).result()
     for first in range(0, len(pairs), size):
-        with Session([env.host]).open():
-            means, cut = jax.device_get(program(*inputs(first)))
+        with Session([env.host]).open() as session:
+            means, cut = jax.device_get(session.run(functools.partial(program, *inputs(first))))
         for row, (member, point) in enumerate(pairs[first : first + size]):
             cuts += int(cut[row])
             scores = {name: float(means[name][row]) for name in ("return", *env.info_metrics)}

@@ -253,10 +253,13 @@ class Population:
                     stack.enter_context(locks[device])
                 return jax.block_until_ready(call(i, self._programs[i]))
 
-        if len(self.layouts) == 1:
-            return [run(0)]
-        with ThreadPoolExecutor(threads or len(self.layouts)) as pool:
-            return list(pool.map(run, range(len(self.layouts))))
+        def run_all() -> list:
+            if len(self.layouts) == 1:
+                return [run(0)]
+            with ThreadPoolExecutor(threads or len(self.layouts)) as pool:
+                return list(pool.map(run, range(len(self.layouts))))
+
+        return self.session.run(run_all)
 
     def _fetch(self, part: Callable[[Carry], Any]) -> list[Any]:
         return self._unpadded([part(carry) for carry in self.carries])

@@ -18,6 +18,7 @@ from jaxrl.envs.make import make_env
 from jaxrl.simulators import workers
 from tests.simulators.worlds import LIMIT, Doors, Native, Tally, assert_is_tallys
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*takes a whole copy")
 SMALL = {"num_envs": 3, "num_steps": 8, "hidden_sizes": (4,), "num_epochs": 1, "num_minibatches": 1}
 QUIET = {"progress": False, "eval_episodes": 4}
 

@@ -14,6 +14,7 @@ from jaxrl.simulators.sources import source_of
 from tests.simulators import worlds
 from tests.simulators.worlds import Native, Tally, assert_is_tallys
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*takes a whole copy")
 ROWS = 6
 KINDS = {
     "bare": lambda mode: SyncVectorEnv([Tally] * 3, autoreset_mode=mode),
@@ -98,24 +99,62 @@ def test_a_worker_that_dies_is_an_error(two_cores):
         play(workers.Spreader([functools.partial(Tally, 20, 3e-4, os.getpid())]).open(ROWS))
 
 
-def test_a_copy_keeps_what_was_changed_after_the_constructor():
-    class Rebuilt(Tally, gymnasium.utils.EzPickle):
-        def __init__(self):
-            Tally.__init__(self)
-            gymnasium.utils.EzPickle.__init__(self)
-            self.handle = (x for x in ())
+class Rebuilt(Tally, gymnasium.utils.EzPickle):
+    def __init__(self):
+        Tally.__init__(self, seconds=3e-4)
+        gymnasium.utils.EzPickle.__init__(self)
+        self.handle = (x for x in ())
 
+
+@pytest.mark.parametrize("row", [0, 5], ids=["here", "in a worker"])
+def test_a_copy_keeps_what_was_changed_after_the_constructor(row, two_cores):
     env = gymnasium.Wrapper(Rebuilt())
-    env.unwrapped.fails_at = 2
+    env.unwrapped.fails_at = 20
+    group = source_of(env).open(ROWS)
+    assert isinstance(group, workers.Spread)
     with pytest.raises(LookupError):
-        play(source_of(env).open(ROWS))
+        play(group, rows=[row])
     assert env.unwrapped.steps == 0
+
+
+def test_a_generator_of_an_environments_own_follows_the_seed():
+    class Own(Tally):
+        def reset(self, *, seed=None, options=None):
+            return super().reset(seed=int(self.rng.integers(2**30)))
+
+    (env := Own()).rng = np.random.default_rng()
+    first, again = (source_of(env).open(3).start([1, 2, 1])[0][:, 0].tolist() for _ in range(2))
+    assert first == again and first[0] == first[2] != first[1]
+
+
+@pytest.mark.parametrize("change", [lambda x: x / 255, np.transpose])
+def test_an_observation_that_would_be_garbled_is_refused(change):
+    space, frame = gymnasium.spaces.Box(0, 255, (2, 3), np.uint8), np.ones((2, 3), np.uint8)
+    env = gymnasium.wrappers.TransformObservation(Tally(), lambda _: change(frame), space)
+    with pytest.raises(ConfigError, match="must change observation_space too"):
+        source_of(env).open(1).start([0])
+
+
+def test_final_observations_under_their_earlier_name():
+    class Earlier(Native):
+        def step(self, actions):
+            *outcome, info = super().step(actions)
+            return *outcome, {"final_observation": info["final_obs"]} if "final_obs" in info else {}
+
+    for seen, numbers, final in zip(
+        *play(source_of(Earlier(AutoresetMode.SAME_STEP)).open(ROWS)), strict=True
+    ):
+        assert_is_tallys(seen, numbers[:, 0], *(numbers.T[1:3] != 0), final)
 
 
 def test_what_would_be_silently_wrong_is_refused():
     with pytest.raises(ConfigError, match="normalize_observations=True"):
         source_of(gymnasium.wrappers.NormalizeObservation(Tally()))
+    with pytest.raises(ConfigError, match="normalize_rewards=True"):
+        source_of(VectorWrapper(SyncVectorEnv([lambda: gymnasium.wrappers.NormalizeReward(Tally())])))
     env = Tally()
+    with pytest.raises(ConfigError, match="reading the original"):
+        source_of(gymnasium.wrappers.TransformReward(env, lambda _: env.steps))
     with pytest.raises(ConfigError, match="same environment twice"):
         source_of(env, lambda: env).open(2)
     env.handle = (x for x in ())
