@@ -7,6 +7,7 @@ from typing import Any
 
 from jaxrl.algorithms.algorithm import Algorithm, join
 from jaxrl.algorithms.schedules import first_values
+from jaxrl.algorithms.sharing import Functions, shared_functions
 from jaxrl.collectors.base import Collector
 from jaxrl.envs.adapter import Env
 from jaxrl.envs.make import make_env
@@ -77,26 +78,34 @@ class Recipe:
         parts = {name: options[name] for name in part_names if options.get(name) is not None}
         tuned = dict(preset) if isinstance(preset, SavedSettings) else {}
         tuned |= self._preset(adapted, given) if preset is True and adapted.is_stock else {}
-        if (
-            adapted.host
-            and issubclass(self.settings_class, RolloutSettings)
-            and (count := adapted.host.source.num_envs)
-        ):
-            tuned = {"num_envs": count} | tuned
+        vector = adapted.host.source if adapted.host else None
+        if vector and vector.num_envs and issubclass(self.settings_class, RolloutSettings):
+            tuned = {"num_envs": vector.num_envs} | tuned
         default_steps = tuned.pop("steps", DEFAULT_STEPS)
         defaults = self.adapt(adapted, parts) if self.adapt else {}
         settings = self.settings_class().replace(**{**defaults, **tuned, **given})
         settings.check()
-        if adapted.host and settings.num_envs % (multiple := adapted.host.source.multiple):  # type: ignore[attr-defined]
-            raise ConfigError(f"num_envs must be a multiple of the vector environment's {multiple}.")
+        if vector and vars(settings).get("num_envs", 0) % vector.multiple:
+            raise ConfigError(f"num_envs must be a multiple of the vector environment's {vector.multiple}.")
         collector, learner = self.build(adapted, settings, **parts)
         unused = settings.without_effect(continuous=isinstance(adapted.action_space, Box))
         unused |= {**collector.unused, **learner.unused}
         refuse_unused(given, unused)
         can_share = collector.learned_whole and not (chosen.uses_kernels or adapted.host)
         read: dict[str, Any] = {"info_metrics": info_metrics, "critic_only": critic_only}
+
+        def functions() -> Functions:
+            return Functions(*join(adapted, collector, learner, chosen, schedules), chosen)
+
+        # A user's own code may have read a number that a built-in algorithm leaves to its state.
+        is_built_in = self.build.__module__ == "jaxrl.algorithms.built_in" and not (parts or schedules)
+        own = (
+            shared_functions(self, adapted, settings, unused, chosen, functions)
+            if is_built_in
+            else functions()
+        )
         return Algorithm(
-            *join(adapted, collector, learner, chosen, schedules),
+            *own[:3],
             steps_per_update=collector.steps_per_update,
             initial_steps=collector.initial_steps,
             shared_rows=collector.steps_per_update // learner.minibatches if can_share else 0,
@@ -105,7 +114,7 @@ class Recipe:
             declared=settings,
             unused=unused,
             preset=preset is True,
-            backend=chosen,
+            backend=own.backend,
             recipe=self,
             default_steps=default_steps,
             parts=tuple(parts),

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.caches import Recent
 from jaxrl.envs.hosted import Hosted, Request, paused, ticket_of
 from jaxrl.envs.info import as_arrays, parse_kinds, read
 from jaxrl.envs.legacy import LIMIT_NAMES, modernize
@@ -95,6 +96,7 @@ class Env:
         self.observation_space = self._declared_space = observation_space_of(source, params)
         self.info_metrics: dict[str, str] = {}
         self.critic_only: tuple[str, ...] = ()
+        self._readings = Recent[Env](4)
         check_spaces(self.observation_space, self.action_space)
         self.driver = modernize(source, params, jax.eval_shape(self._zero_action))
         """`source` with gymnax 1's `step`."""
@@ -135,6 +137,9 @@ class Env:
         names = tuple(critic_only) if isinstance(critic_only, list | tuple | set) else (critic_only,)
         if (kinds, names := () if critic_only is None else names) == (self.info_metrics, self.critic_only):
             return self
+        return self._readings.get((*kinds.items(), repr(names)), lambda: self._reading(kinds, names))
+
+    def _reading(self, kinds: dict[str, str], names: tuple[str, ...]) -> "Env":
         env = copy.copy(self)
         env.info_metrics, env.critic_only = kinds, names
         vars(env).pop("unread", None)

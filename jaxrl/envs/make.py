@@ -5,15 +5,21 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax
+
+from jaxrl import hardware
+from jaxrl.caches import Recent
 from jaxrl.envs import wrappers
 from jaxrl.envs.adapter import Env
 from jaxrl.envs.hosted import Hosted
-from jaxrl.envs.names import adapted, construct, is_maker, made, proper_name, read_kwargs
+from jaxrl.envs.names import adapted, construct, is_maker, made, names_code, proper_name, read_kwargs
 from jaxrl.envs.parameters import differences, replace_params
 from jaxrl.envs.tracing import explain
 from jaxrl.errors import ConfigError, find_name
 from jaxrl.simulators.registries import ATARI_FRAMES
 
+# The same name gives the same object, so whatever was traced for it serves again.
+_BY_NAME = Recent[Env](16)
 _NAMED: dict[str, Callable[..., wrappers.Wrapper]] = {
     "action_repeat": wrappers.ActionRepeat,
     "frame_stack": wrappers.FrameStack,
@@ -32,6 +38,20 @@ def make_env(
     """
     if isinstance(env, Env) and env_params is None and env_kwargs in (None, {}):
         return env
+
+    def build() -> Env:
+        return _adapt(env, env_params, env_kwargs, saved)
+
+    # A user's code and Gymnasium's registry can change, and what is built under `jit` holds tracers.
+    is_fixed = (
+        isinstance(env, str) and not names_code(env) and env_params is None and env_kwargs in (None, {})
+    )
+    if not is_fixed or isinstance(jax.device_put(0), jax.core.Tracer):
+        return build()
+    return _BY_NAME.get((env, hardware.trace_settings()), build, lambda known: not known.host)
+
+
+def _adapt(env: Any, env_params: Any, env_kwargs: Mapping[str, Any] | None, saved: bool) -> Env:
     source, start, params, name, kwargs = resolve(env, env_params, env_kwargs, saved=saved)
     try:
         ready = Env(source, params, name, kwargs, env.defaults if isinstance(env, Env) else start)

@@ -1,6 +1,5 @@
 """Compiling in the background, and only once for functions that come to the same program."""
 
-import collections
 import hashlib
 from collections.abc import Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,6 +8,7 @@ from typing import Any
 import jax
 
 from jaxrl import hardware
+from jaxrl.caches import Recent
 
 _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
@@ -24,9 +24,8 @@ _GPU_OPTIONS = {
     "xla_gpu_shard_autotuning": False,
 }
 # On a CPU each holds some hundreds of memory maps, of which Linux allows a process 65,530.
-_KEPT = 48
+_COMPILED = Recent[Future[Any]](48)
 _THREADS = ThreadPoolExecutor(2)
-_COMPILED: collections.OrderedDict[Hashable, Future[Any]] = collections.OrderedDict()
 
 
 def compiler_options() -> dict[str, Any]:
@@ -44,9 +43,6 @@ def compile_once(function: jax.stages.Traced, options: dict[str, Any], place: Ha
         # The text does not say which Python function is called.
         return _THREADS.submit(lowered.compile, options)
     key = hashlib.sha256(text.encode()).digest(), lowered.in_tree, lowered.out_tree, repr(options), place
-    known = _COMPILED.pop(key, None)
-    is_sound = known and not (known.done() and known.exception())
-    _COMPILED[key] = future = known if known and is_sound else _THREADS.submit(lowered.compile, options)
-    while len(_COMPILED) > _KEPT:
-        _COMPILED.popitem(last=False)
-    return future
+    return _COMPILED.get(
+        key, lambda: _THREADS.submit(lowered.compile, options), lambda x: not (x.done() and x.exception())
+    )

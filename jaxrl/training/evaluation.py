@@ -16,7 +16,6 @@ from jaxrl.envs.adapter import Env
 from jaxrl.envs.hosted import Session
 from jaxrl.envs.legacy import LIMIT_NAMES, time_limit
 from jaxrl.envs.make import make_env
-from jaxrl.envs.names import names_code
 from jaxrl.execution import choose_backend
 from jaxrl.networks.policy import Policy, check_is_policy, fit_to
 from jaxrl.options.run import RunSettings
@@ -44,8 +43,6 @@ def evaluate(
     environment's time limit if that is later.
     """
     check_is_policy(policy)
-    if isinstance(env, str) and not names_code(env) and env_kwargs in (None, {}):
-        env = _plain_env(env)
     env = make_env(env, env_params, env_kwargs)
     return np.array(
         play(policy, env, episodes, seed, max_steps, greedy=greedy, backend=backend).episode_return
@@ -96,9 +93,3 @@ def _player(env: Env, structure: Any, types: tuple, trace_settings: str, **optio
         return play_policy(env, *jax.tree.unflatten(structure, inputs), **options)
 
     return compile_once(jax.jit(play).trace(*types), {}).result()
-
-
-@functools.lru_cache(maxsize=8)
-def _plain_env(name: str) -> Env:
-    """The same object for the same name, so that a second evaluation traces nothing."""
-    return make_env(name)

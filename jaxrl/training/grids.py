@@ -10,6 +10,8 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxrl import hardware
+from jaxrl.caches import Recent
 from jaxrl.collectors.episodes import play_policy
 from jaxrl.envs.adapter import Env
 from jaxrl.envs.hosted import Session
@@ -22,6 +24,7 @@ from jaxrl.training.compiler import compile_once, compiler_options
 from jaxrl.training.evaluation import longest_episode, parse_options, warn_of_cuts
 
 _EPISODES_AT_ONCE, _ON_THE_HOST = 4096, 128
+_PROGRAMS = Recent[Any](8)
 
 
 def evaluate_grid(
@@ -31,7 +34,7 @@ def evaluate_grid(
     episodes, max_steps, key = parse_options(**options)
     points = sweeps.configurations(sweeps.parse_sweep({}, env, sweep or {}), len(own))
     swept = sweeps.as_arguments(points[0]).get("env_params", {})
-    env = pinned(env, swept).reading(env.info_metrics, None)
+    given, env = env, pinned(env, swept).reading(env.info_metrics, None)
     env.refuse_unread(swept)
     pairs = list(itertools.product(range(len(own)), points))
     values = {}
@@ -65,9 +68,14 @@ def evaluate_grid(
             key,
         )
 
-    program = compile_once(
-        jax.jit(jax.vmap(score, (0, 0, None))).trace(*inputs(0)), compiler_options()
-    ).result()
+    def compiled() -> Any:
+        return compile_once(
+            jax.jit(jax.vmap(score, (0, 0, None))).trace(*inputs(0)), compiler_options()
+        ).result()
+
+    leaves, structure = jax.tree.flatten(inputs(0))
+    sizes = episodes, max_steps, greedy, structure, *map(jax.typeof, leaves)
+    program = _PROGRAMS.get((given, *swept, sizes, hardware.trace_settings()), compiled)
     for first in range(0, len(pairs), size):
         with Session([env.host]).open() as session:
             means, cut = jax.device_get(session.run(functools.partial(program, *inputs(first))))

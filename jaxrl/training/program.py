@@ -32,7 +32,12 @@ class Program(NamedTuple):
 
     def working_bytes(self) -> int:
         """On each device. It waits for the two that training needs, and `evaluate` can go on compiling."""
-        return max(x.result().memory_analysis().temp_size_in_bytes for x in (self.start, self.advance))
+        return max(map(_working_bytes, (self.start, self.advance)))
+
+
+@functools.lru_cache(maxsize=32)
+def _working_bytes(compiled: Future[Any]) -> int:
+    return compiled.result().memory_analysis().temp_size_in_bytes
 
 
 @functools.lru_cache(maxsize=16)

@@ -1,5 +1,6 @@
 """What `summary.json` says about a run."""
 
+import functools
 import importlib.metadata
 import json
 import math
@@ -18,6 +19,7 @@ from jaxrl.training.loop import Loop
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "distrax", "gymnax", "numpy")
 PROGRAMS_AT_ONCE = 16
+_version = functools.cache(importlib.metadata.version)
 
 
 def first_summary(job: Job, devices: int | None) -> dict[str, Any]:
@@ -37,7 +39,7 @@ def first_summary(job: Job, devices: int | None) -> dict[str, Any]:
                 "evaluations": [],
                 "slot": [number, row],
             }
-    versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
+    versions = {name: _version(name) for name in _LIBRARIES}
     return {
         "format_version": FORMAT_VERSION,
         "status": "running",

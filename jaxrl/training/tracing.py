@@ -13,6 +13,7 @@ from jax.extend.core import jaxpr_as_fun
 from jaxrl import hardware, ops
 from jaxrl.algorithms.algorithm import Algorithm, State
 from jaxrl.batches import Metrics
+from jaxrl.caches import Recent
 from jaxrl.collectors.base import episode_metrics
 from jaxrl.collectors.episodes import play_policy
 from jaxrl.envs.adapter import Env
@@ -130,15 +131,17 @@ class TracedAlgorithm:
         return jnp.stack([played.episode_return, *played.info.values()]).mean(1), played.is_cut.sum()
 
 
+_TRACED = Recent[TracedAlgorithm](16)
+
+
 def trace(cohort: Cohort) -> TracedAlgorithm:
     """Traced anew only if JAX's configuration has changed, as by `jax.default_matmul_precision`."""
     dtypes = tuple((name, values.dtype) for name, values in cohort.inputs[1].items())
-    return _cached(cohort.algo, dtypes, hardware.trace_settings())
-
-
-@functools.lru_cache(maxsize=16)
-def _cached(algo: Algorithm, dtypes: tuple[tuple[str, np.dtype], ...], settings: str) -> TracedAlgorithm:
-    return TracedAlgorithm(algo, dtypes)
+    algo = cohort.algo
+    # Each traced value is an input, so an `init`'s own defaults make no difference.
+    functions = getattr(algo.init, "shared", algo.init), algo.update, algo.policy
+    key = functions, algo.env, algo.steps_per_update, algo.backend.name, dtypes, hardware.trace_settings()
+    return _TRACED.get(key, lambda: TracedAlgorithm(algo, dtypes))
 
 
 def _trace_once(function: Callable[..., Any], *shapes: Any) -> tuple[Callable[..., Any], Any, Any]:

@@ -1,0 +1,51 @@
+"""Algorithms that differ only in traced values have the same functions, so they are traced only once."""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, NamedTuple
+
+from jax import Array
+
+from jaxrl import hardware
+from jaxrl.caches import Recent
+from jaxrl.envs.adapter import Env
+from jaxrl.execution import Backend
+from jaxrl.settings import Settings
+
+
+class Functions(NamedTuple):
+    init: Callable
+    update: Callable
+    policy: Callable
+    backend: Backend
+
+
+class Init:
+    """A `shared` function, with one algorithm's own values as its defaults."""
+
+    def __init__(self, shared: Callable, values: Mapping[str, float]):
+        self.shared, self.values = shared, values
+
+    def __call__(self, key: Array, **traced: Any) -> Any:
+        return self.shared(key, **{**self.values, **traced})
+
+
+_SHARED = Recent[Functions](16)
+
+
+def shared_functions(
+    recipe: Hashable,
+    env: Env,
+    settings: Settings,
+    unused: Mapping[str, str],
+    backend: Backend,
+    make: Callable[[], Functions],
+) -> Functions:
+    known, rules = vars(settings), settings.rules()
+    values = {k: x for k, x in known.items() if rules[k].traced and x is not None and k not in unused}
+    rest = {name: value for name, value in known.items() if name not in values}
+    if any(hasattr(value, "aval") for value in known.values()):
+        return make()
+    # A fused back end has its choices, and XLA's reports why it is not fused.
+    running = backend.name, repr(getattr(backend, "choice", backend.report)), hardware.trace_settings()
+    functions = _SHARED.get((recipe, env, *rest.items(), *unused, running), make)
+    return functions._replace(init=Init(functions.init, values))
