@@ -15,6 +15,7 @@ from jaxrl.envs.hosted import paused
 from jaxrl.envs.info import accumulate
 from jaxrl.envs.spaces import Bounds
 from jaxrl.execution import XLA, Backend
+from jaxrl.execution.xla import play_together
 from jaxrl.jaxprs import is_key
 
 
@@ -102,7 +103,9 @@ def play(
         *totals,
         dict.fromkeys(env.info_metrics, totals[1]),
     )
-    end, records = backend.play_rows(step, start, fixed, max_steps, lambda progress: progress.alive)
+    # A vector environment can step only as a whole.
+    play_rows = play_together if env.host else backend.play_rows
+    end, records = play_rows(step, start, fixed, max_steps, lambda progress: progress.alive)
     total, length = end.episode_return, end.length
     if env.host:
         # Each zero waits for the last step, and whoever reads a result waits for it.

@@ -23,6 +23,7 @@ CPU_PIECE_ROWS = 512
 # Larger, because each piece's stored activations are copied out for every product.
 _LINEARIZED_PIECE_ROWS = 2048
 _STEPS_BETWEEN_CHECKS = 25
+_PLAYED_BYTES, _FEWEST_PLAYED = 2**17, 16
 
 
 def take_rows(batch: Any, rows: Array) -> Any:
@@ -47,6 +48,52 @@ def scan_rows(step: Callable, carry: ArrayTree, inputs: ArrayTree) -> Any:
 
 
 def play_rows(step: Callable, carry: ArrayTree, fixed: ArrayTree, length: int, is_alive: Callable) -> Any:
+    """On a CPU, large rows play in pieces that stay in cache, and those that have ended are left out."""
+    count, leaves = _size(carry), jax.tree.leaves((carry, fixed))
+    piece = max(
+        _PLAYED_BYTES * count // sum(leaf.size * leaf.dtype.itemsize for leaf in leaves), _FEWEST_PLAYED
+    )
+    if not hardware.is_cpu() or count < 2 * piece:
+        return play_together(step, carry, fixed, length, is_alive)
+    turns = min(length, _STEPS_BETWEEN_CHECKS)
+
+    def play_round(progress: tuple) -> tuple:
+        time, carry, outputs = progress
+        (living,) = jnp.nonzero(is_alive(carry), size=count + piece, fill_value=count)
+
+        def play_piece(progress: tuple) -> tuple:
+            first, carry, outputs = progress
+            rows = jax.lax.dynamic_slice_in_dim(living, first, piece)
+            own = take_rows((carry, fixed), jnp.minimum(rows, count - 1))
+            new, made = play_together(step, *own, turns, is_alive, time, jnp.minimum(turns, length - time))
+            where = rows[:, None], time + jnp.arange(turns)[None]
+            carry = jax.tree.map(lambda old, x: old.at[rows].set(x, mode="drop"), carry, new)
+            return (
+                first + piece,
+                carry,
+                jax.tree.map(lambda old, x: old.at[where].set(x, mode="drop"), outputs, made),
+            )
+
+        def has_more(progress: tuple) -> Array:
+            return any_at_all(living[progress[0]] < count)
+
+        return time + turns, *jax.lax.while_loop(has_more, play_piece, (0, carry, outputs))[1:]
+
+    time = jnp.zeros((), jnp.int32)
+    zeros = _no_outputs(jax.eval_shape(jax.vmap(step, (0, 0, None)), carry, fixed, time)[1], length)
+    return _while_any_lives(play_round, (time, carry, zeros), length, is_alive)
+
+
+def play_together(
+    step: Callable,
+    carry: ArrayTree,
+    fixed: ArrayTree,
+    length: int,
+    is_alive: Callable,
+    start: Array | int = 0,
+    most_steps: Array | None = None,
+) -> Any:
+    """Every row takes every step, from the time `start`."""
     # An accelerator waits for the host each time it asks whether all have ended, so it asks less often.
     most = 1 if hardware.is_cpu() else _STEPS_BETWEEN_CHECKS
     block = max(steps for steps in range(1, most + 1) if length % steps == 0)
@@ -54,19 +101,25 @@ def play_rows(step: Callable, carry: ArrayTree, fixed: ArrayTree, length: int, i
 
     def advance(progress: tuple) -> tuple:
         time, carry, outputs = progress
-        times = time + jnp.arange(block, dtype=jnp.int32)
+        times = start + time + jnp.arange(block, dtype=jnp.int32)
         carry, new = jax.lax.scan(lambda carry, time: step(carry, fixed, time), carry, times)
         put = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=time, axis=1)
         return time + block, carry, jax.tree.map(lambda rows, x: put(rows, x.swapaxes(0, 1)), outputs, new)
 
     time = jnp.zeros((), jnp.int32)
-    row = jax.eval_shape(step, carry, fixed, time)[1]
-    zeros = jax.tree.map(lambda leaf: jnp.zeros((len(leaf), length, *leaf.shape[1:]), leaf.dtype), row)
-    return jax.lax.while_loop(
-        lambda progress: (progress[0] < length) & any_at_all(is_alive(progress[1])),
-        advance,
-        (time, carry, zeros),
-    )[1:]
+    zeros = _no_outputs(jax.eval_shape(step, carry, fixed, time)[1], length)
+    return _while_any_lives(
+        advance, (time, carry, zeros), length if most_steps is None else most_steps, is_alive
+    )
+
+
+def _no_outputs(row: Any, length: int) -> Any:
+    return jax.tree.map(lambda leaf: jnp.zeros((len(leaf), length, *leaf.shape[1:]), leaf.dtype), row)
+
+
+def _while_any_lives(advance: Callable, progress: tuple, length: Any, is_alive: Callable) -> Any:
+    """`progress` is (time, carry, outputs), and the result is the last two."""
+    return jax.lax.while_loop(lambda x: (x[0] < length) & any_at_all(is_alive(x[1])), advance, progress)[1:]
 
 
 def sum_pieces(function: Callable, batch: ArrayTree) -> Any:

@@ -123,6 +123,18 @@ def test_xla_s_forms_equal_the_plain_ones(name, device):
     assert_close(fast, expected, rtol=1e-4, atol=1e-5)
 
 
+def test_rows_that_play_in_pieces_end_as_they_would_together(monkeypatch):
+    monkeypatch.setattr(xla, "_PLAYED_BYTES", 1)
+    # Two members, whose rows end in each round, and some only at a limit that the rounds do not divide.
+    lives = np.random.default_rng(0).uniform(-2, [[70], [30]], (2, 45)).astype(np.float32)
+
+    def play(on, lives):
+        return on.play_rows(countdown, (lives > 0, lives), lives, 57, lambda carry: carry[0])
+
+    fast, expected = jax.jit(jax.vmap(lambda x: [play(on, x) for on in (xla, plain)]))(lives)
+    assert_close(fast, expected, rtol=1e-5)
+
+
 @pytest.mark.parametrize("name", [name for name in FORMS if hasattr(XLA, name)])
 def test_the_kernels_equal_the_plain_forms(name):
     pytest.importorskip("triton")
