@@ -7,6 +7,9 @@ import jax
 import numpy as np
 from jax.extend.core import Jaxpr, Literal, jaxprs_in_params
 
+CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call")
+"""Primitives that only call a jaxpr."""
+
 
 def is_key(array: object) -> bool:
     """Whether an array, its type or its dtype is of random keys."""

@@ -10,9 +10,8 @@ from jax.core import eval_jaxpr
 from jax.extend.core import JaxprEqn, Literal, Var
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from jaxrl.jaxprs import is_key, scan_arity
+from jaxrl.jaxprs import CALLS, is_key, scan_arity
 
-_CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call")
 # A loop that passes a flag on may repeat an action. Any other is physics, and stays as it is.
 _MOST_TURNS = 64
 
@@ -82,7 +81,7 @@ class Dataflow:
 
     def _write_out(self, equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
         name, params = equation.primitive.name, equation.params
-        if name in _CALLS:
+        if name in CALLS:
             return self._inline(params.get("jaxpr") or params["call_jaxpr"], inputs)
         if name == "cond" and not equation.effects:
             cases = [self._inline(branch, inputs[1:]) for branch in params["branches"]]

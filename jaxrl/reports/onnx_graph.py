@@ -16,8 +16,9 @@ from jax.extend.core import JaxprEqn
 from jax.interpreters.partial_eval import dce_jaxpr
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
+from jaxrl.jaxprs import CALLS
+
 _OPSET, _IR_VERSION = 18, 8
-_CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2")
 _ELEMENTWISE = {
     **{
         name: name.title()
@@ -120,7 +121,7 @@ class _Graph:
 
     def _apply(self, equation: Any, inputs: list[Any]) -> list[Any]:
         name, params = equation.primitive.name, equation.params
-        if name in _CALLS:
+        if name in (*CALLS, "remat2"):
             inner = params.get("jaxpr") or params["call_jaxpr"]
             return self.run(getattr(inner, "jaxpr", inner), getattr(inner, "consts", ()), inputs)
         if not any(isinstance(x, _Value) for x in inputs):

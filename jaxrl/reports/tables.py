@@ -35,7 +35,7 @@ def evaluations(run: groups.Results) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["member", "env_steps", *names]).astype(dict.fromkeys(names, float))
 
 
-def by_member(rows: list[dict[str, Any]]) -> pd.DataFrame:
+def by_member(rows: list[dict[str, Any]] | pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows).sort_values("member", kind="stable", ignore_index=True)
 
 
@@ -55,7 +55,7 @@ def joined_curves(parts: list[pd.DataFrame], earlier: pd.DataFrame | None) -> pd
     table = pd.concat(parts)
     if earlier is not None:
         table = pd.concat([table, earlier[~earlier["member"].isin(table["member"])]])
-    return table.sort_values("member", kind="stable", ignore_index=True)
+    return by_member(table)
 
 
 def ancestry(run: groups.Results) -> pd.DataFrame:

@@ -109,3 +109,9 @@ def test_the_real_simulators_give_fresh_starts_and_their_own_final_observations(
     assert_close((steps.final_observation, steps.reward), (own.obs, own.reward), atol=1e-5)
     with pytest.raises(ConfigError, match="Did you mean"):
         make_env(name[:-1])
+
+
+def test_braxs_swimmer_can_be_traced():
+    pytest.importorskip("brax")
+    with jax.numpy_rank_promotion("allow"):
+        assert make_env("brax/swimmer").observation_space.shape == (8,)
