@@ -2,7 +2,7 @@
 
     pip install ".[brax]" && python -m benchmarks.trpo_paper docs/trpo.png
 
-As in the paper, nothing has a critic, the discount is 0.99, and the network has one hidden layer of 30.
+As on the paper's swimmer, nothing has a critic, TRPO's discount is 0.99, and one hidden layer has 30 units.
 Runs are saved under --folder, so a second call goes on from them.
 """
 
