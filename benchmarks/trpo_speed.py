@@ -10,13 +10,10 @@ update, on one thread or on all, whichever is faster.
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import sys
-import time
-from collections.abc import Callable
-from typing import Any
 
+from benchmarks.host_speed import rate
 from jaxrl.benchmarking.workloads import RAW
 
 SHARED = {"gamma": 0.99, "gae_lambda": 0.95, "learning_rate": 1e-3, "cg_damping": 0.1}
@@ -29,15 +26,6 @@ WORKLOADS = {
 }
 CRITIC_EPOCHS = 10
 OUR_STEPS, PEER_STEPS = 196_608, 8192
-
-
-def rate(run: Callable[[], Any], steps: int, rounds: int) -> float:
-    def once() -> float:
-        began = time.perf_counter()
-        run()
-        return steps / (time.perf_counter() - began)
-
-    return statistics.median(once() for _ in range(rounds))
 
 
 def ours(name: str, rounds: int) -> float:
@@ -97,7 +85,7 @@ def main() -> None:
         json.dump([peer(name, flags.rounds) for name in flags.workloads], sys.stdout)
         return
     os.environ["JAX_PLATFORMS"] = "cpu"
-    command = [flags.peer_python, __file__, *sys.argv[1:], "--as-peer"]
+    command = [flags.peer_python, "-m", "benchmarks.trpo_speed", *sys.argv[1:], "--as-peer"]
     for name, theirs in zip(flags.workloads, json.loads(subprocess.check_output(command)), strict=True):
         own = ours(name, flags.rounds)
         print(

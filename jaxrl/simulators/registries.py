@@ -9,7 +9,7 @@ from typing import Any
 
 import gymnasium
 
-from jaxrl.errors import import_extra
+from jaxrl.errors import ConfigError, import_extra
 from jaxrl.simulators.sources import Source, source_of
 
 ATARI_FRAMES = 4
@@ -57,6 +57,9 @@ def envpool_tasks(wanted: str) -> Iterable[str]:
 
 
 def envpool_source(task: str, kwargs: Mapping[str, Any]) -> tuple[Source, bool]:
+    for name in (name for name in kwargs if name.endswith("_path")):
+        # Some say which program to start, and a saved file must not.
+        raise ConfigError(f"To set {name}, make the pool yourself and pass that.")
     envpool = import_extra("envpool", "envpool")
     is_atari = envpool.registration.registry.specs[task][0] == "envpool.atari" and "stack_num" not in kwargs
     with warnings.catch_warnings(action="ignore"):

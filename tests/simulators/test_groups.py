@@ -162,6 +162,11 @@ def test_what_would_be_silently_wrong_is_refused():
         source_of(env)
 
 
+def test_a_name_cannot_point_envpool_at_a_program():
+    with pytest.raises(ConfigError, match="vzd_path"):
+        registries.envpool_source("D1Basic-v1", {"vzd_path": "program"})
+
+
 def test_envpool_restarts_with_no_dummy_step_and_keeps_rows_apart():
     pytest.importorskip("envpool")
     source = registries.envpool_source("Pendulum-v1", {"max_episode_steps": 3})[0]
