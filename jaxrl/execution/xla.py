@@ -64,8 +64,10 @@ def play_rows(step: Callable, carry: ArrayTree, fixed: ArrayTree, length: int, i
         def play_piece(progress: tuple) -> tuple:
             first, carry, outputs = progress
             rows = jax.lax.dynamic_slice_in_dim(living, first, piece)
-            own = take_rows((carry, fixed), jnp.minimum(rows, count - 1))
-            new, made = play_together(step, *own, turns, is_alive, time, jnp.minimum(turns, length - time))
+            own, own_fixed = take_rows((carry, fixed), jnp.minimum(rows, count - 1))
+            new, made = play_together(
+                step, own, own_fixed, turns, is_alive, time, jnp.minimum(turns, length - time)
+            )
             where = rows[:, None], time + jnp.arange(turns)[None]
             carry = jax.tree.map(lambda old, x: old.at[rows].set(x, mode="drop"), carry, new)
             return (
