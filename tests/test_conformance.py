@@ -38,7 +38,8 @@ def test_conforms(case):
     assert all("best_action" in names for names in passed.values())
 
 
-# Every case passes on the host too, but takes three times as long. These have each kind of collector.
+# One for each kind of collector.
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ppo", "dqn", "cem"])
 def test_conforms_on_the_host(name):
     passed = check_algorithm(**dict(CASES)[name] | {"actions": "discrete"}, gymnasium=True)

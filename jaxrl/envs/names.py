@@ -41,17 +41,17 @@ def proper_name(name: str) -> str:
         if not slash:
             return find_name("environment", name, gymnax.registered_envs)
         suite = find_name("environment suite", suite, SUITES)
-    except ConfigError:
-        _refuse_gymnasiums(name)
+    except ConfigError as error:
+        _refuse_gymnasiums(name, str(error) if "Did you mean" in str(error) else "")
         raise
     return f"{suite}/{find_name(f'{suite.title()} environment', task, SUITES[suite].tasks(task))}"
 
 
-def _refuse_gymnasiums(name: str) -> None:
+def _refuse_gymnasiums(name: str, other_guess: str) -> None:
     for task in (x for x in registries.gymnasium_tasks(name) if x.lower() == name.strip().lower()):
         extra = registries.extra_for(task)
         needs = f', and needs the {extra[0]} extra: pip install ".[{extra[0]}]"' if extra else "."
-        raise ConfigError(f"{task} is Gymnasium's. Its name here is 'gymnasium/{task}'{needs}")
+        raise ConfigError(f"{other_guess} Gymnasium's {task} is 'gymnasium/{task}'{needs}".strip())
 
 
 def read_kwargs(name: str, kwargs: Mapping[str, Any]) -> dict[str, Any]:

@@ -46,7 +46,7 @@ CHANGES = {
     **{"channel_axis": "first", "observation_clip": 1, "reward_clip": 1},
 }
 REFUSED = {"torso": "needs images", "channels": "no effect", "channel_axis": "no effect"}
-REFUSED |= dict.fromkeys(("observation_clip", "reward_clip"), "no effect unless normalize_")
+REFUSED["observation_clip"] = "no effect unless normalize_"
 
 
 def options(traced):

@@ -190,7 +190,7 @@ def test_mistakes_are_refused_by_init(options, message):
 
 def test_settings_resolve_from_defaults_then_the_preset_then_arguments(monkeypatch):
     tuned = {"gamma": 0.5, "num_envs": 2, "steps": 123}
-    monkeypatch.setattr(recipe_module, "presets", lambda name: {"Clock": dict(tuned)})
+    monkeypatch.setattr("jaxrl.presets.presets", lambda name: {"Clock": dict(tuned)})
     algo = jaxrl.ppo(Clock(), num_envs=4)
     assert [algo.settings[name] for name in ("gae_lambda", "gamma", "num_envs")] == [0.95, 0.5, 4]
     assert (algo.default_steps, algo.steps_per_update) == (123, 4 * 128)

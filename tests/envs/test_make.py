@@ -50,7 +50,7 @@ def test_an_array_parameter_takes_a_list():
     ("arguments", "message"),
     [
         (["cartpole-v0"], "Did you mean 'CartPole-v1'"),
-        ([Clock], "a name, or a JAX environment"),
+        ([Clock], "a name, or an environment"),
         ([Clock(), None, {"size": 3}], "env_kwargs needs an environment's name"),
         (["CartPole-v1", None, {"size": 3}], "cannot be built with"),
         (["CartPole-v1", {"gravty": 1}], "Did you mean 'gravity'"),
@@ -66,7 +66,7 @@ def test_an_array_parameter_takes_a_list():
         (["no_such_module:Maze"], "No module named 'no_such_module'"),
         (["tests.toys:Maze"], "no attribute 'Maze'"),
         (["tests/toys.py:Clock"], "Name a module, not a file"),
-        (["tests.toys:ClockParams"], "must make, a JAX environment"),
+        (["tests.toys:ClockParams"], "must make, an environment"),
         (["tests.toys:Clock", None, {"size": 3}], "cannot be built with {'size': 3}"),
         (["barx/ant"], "Did you mean 'brax'"),
     ],

@@ -12,7 +12,6 @@ import pytest
 
 import jaxrl
 from jaxrl.algorithms import ALGORITHMS
-from jaxrl.algorithms import recipe as recipe_module
 from jaxrl.storage import checkpoints
 from jaxrl.training import loop, run_folder, waves
 from jaxrl.training.config import build
@@ -231,7 +230,7 @@ def test_a_sweep_is_rebuilt_even_if_the_default_of_its_setting_would_not_fit():
 def test_a_saved_run_ignores_later_changes_to_its_preset(tmp_path, monkeypatch):
     def use_preset(**table):
         table = {"Pendulum-v1": ON_POLICY | {"hidden_sizes": [4], "num_epochs": 1} | table}
-        monkeypatch.setattr(recipe_module, "presets", lambda name: table)
+        monkeypatch.setattr("jaxrl.presets.presets", lambda name: table)
 
     use_preset(**{"gsde=true": {"gsde_period": 3, "num_envs": 2}})
     run = train(jaxrl.ppo("Pendulum-v1"), 64, sweep={"gsde": [False, True]}, out=tmp_path)
