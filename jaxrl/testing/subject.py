@@ -1,6 +1,7 @@
 """An algorithm under test. It holds the compilations and training runs that the checks share."""
 
 import functools
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -46,7 +47,8 @@ class Subject:
             settings = {"gamma": GAMMA, **settings}
         self.actions, self.value, self.steps = actions, value, steps
         self.probe = Probe(continuous=actions == "continuous")
-        hosted = functools.partial(_on_the_host, self.probe)
+        # A weak reference cannot travel to a worker, whose copies could not share the probe's count.
+        hosted = functools.partial(_on_the_host, weakref.ref(self.probe))
         self.algo = recipe(hosted if gymnasium else self.probe, **settings)
         if value is not None:
             # The probes' known values are in the environment's own units.
@@ -102,5 +104,5 @@ class Subject:
         return self.update.trace(self.start()).jaxpr
 
 
-def _on_the_host(probe: Probe) -> Any:
-    return TimeLimit(GymnasiumProbe(probe), TIME_LIMIT)
+def _on_the_host(probe: Callable[[], Any]) -> Any:
+    return TimeLimit(GymnasiumProbe(probe()), TIME_LIMIT)

@@ -23,6 +23,12 @@ SMALL = {"num_envs": 3, "num_steps": 8, "hidden_sizes": (4,), "num_epochs": 1, "
 QUIET = {"progress": False, "eval_episodes": 4}
 
 
+@pytest.fixture(autouse=True)
+def one_core(monkeypatch):
+    """Whether workers are used depends on a timing, and these tests look into the copies."""
+    monkeypatch.setattr(workers, "_cores", lambda: 1)
+
+
 def rollouts(env, rates=(1e-3,), steps=30):
     """`[members, envs, steps, ...]`, from members that share one key."""
     algo = jaxrl.a2c(env, **SMALL)
