@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxrl.envs.adapter import Env
-from jaxrl.envs.hosted import Session, paused
+from jaxrl.envs.hosted import paused, result_of
 from jaxrl.envs.legacy import restarts_by_itself, time_limit
 from jaxrl.envs.spaces import Box, Discrete, MultiBinary, Nested, action_example, as_space, mask_size
 
@@ -47,8 +47,7 @@ def check_episodes(env: Env, episodes: int, max_steps: int, seed: int) -> tuple[
     steps = max_steps if limit is None else min(max(int(limit) + 2, _LEAST_STEPS), max_steps)
     keys = jax.random.split(jax.random.key(seed), episodes)
     play = jax.jit(jax.vmap(lambda key: _play(env, key, steps)))
-    with Session([env.host]).open() as session:
-        first_seen, episode = jax.device_get(session.run(functools.partial(play.lower(keys).compile(), keys)))
+    first_seen, episode = result_of(env.host, play.lower(keys).compile(), keys)
     found: dict[bool, list[str]] = {True: [], False: []}
     for (is_mistake, text), times in first_seen.items():
         if times.min() <= steps:

@@ -160,3 +160,9 @@ class Session:
 
 def _is_ticket(node: object) -> bool:
     return isinstance(node, Ticket)
+
+
+def result_of(host: Hosted | None, program: Callable[..., T], *inputs: Any) -> T:
+    """What a compiled `program` gives, in a session of its own."""
+    with Session([host]).open() as session:
+        return jax.device_get(session.run(lambda: program(*inputs)))

@@ -1,6 +1,7 @@
 """From what a user passes as `env` to an `Env`."""
 
 import ast
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -39,16 +40,14 @@ def make_env(
     if isinstance(env, Env) and env_params is None and env_kwargs in (None, {}):
         return env
 
-    def build() -> Env:
-        return _adapt(env, env_params, env_kwargs, saved)
-
     # A user's code and Gymnasium's registry can change, and what is built under `jit` holds tracers.
-    is_fixed = (
-        isinstance(env, str) and not names_code(env) and env_params is None and env_kwargs in (None, {})
-    )
-    if not is_fixed or isinstance(jax.device_put(0), jax.core.Tracer):
-        return build()
-    return _BY_NAME.get((env, hardware.trace_settings()), build, lambda known: not known.host)
+    is_fixed = isinstance(env, str) and not names_code(env) and env_kwargs in (None, {})
+    if is_fixed and not isinstance(jax.device_put(0), jax.core.Tracer):
+        build = functools.partial(_adapt, env, None, None, saved)
+        env = _BY_NAME.get((env, hardware.trace_settings()), build, lambda known: not known.host)
+        if env_params is None:
+            return env
+    return _adapt(env, env_params, env_kwargs, saved)
 
 
 def _adapt(env: Any, env_params: Any, env_kwargs: Mapping[str, Any] | None, saved: bool) -> Env:

@@ -17,8 +17,9 @@ Rows = Sequence[int]
 
 
 class Group(Protocol):
-    info: dict[str, Any]
-    """Of the last row that stepped."""
+    @property
+    def info(self) -> dict[str, Any]:
+        """Of the last row that stepped."""
 
     def start(self, seeds: Sequence[int]) -> Arrays:
         """The first observation of every row."""

@@ -22,7 +22,7 @@ _EXTRAS = {
 
 
 def gymnasium_tasks(wanted: str) -> Iterable[str]:
-    if wanted not in gymnasium.registry and "ale_py" not in str(wanted):
+    if wanted not in gymnasium.registry:
         # Importing it registers the games.
         with contextlib.suppress(ImportError):
             importlib.import_module("ale_py")

@@ -13,7 +13,7 @@ from jaxrl import hardware
 from jaxrl.collectors.episodes import play_policy
 from jaxrl.collectors.play import Played
 from jaxrl.envs.adapter import Env
-from jaxrl.envs.hosted import Session
+from jaxrl.envs.hosted import result_of
 from jaxrl.envs.legacy import LIMIT_NAMES, time_limit
 from jaxrl.envs.make import make_env
 from jaxrl.execution import choose_backend
@@ -59,8 +59,7 @@ def play(
     inputs, structure = jax.tree.flatten((jax.device_get(policy), key, env.traced_params()))
     options = {"episodes": episodes, "max_steps": max_steps, "greedy": greedy, "backend": backend}
     player = _player(env, structure, tuple(map(jax.typeof, inputs)), hardware.trace_settings(), **options)
-    with Session([env.host]).open() as session:
-        played = jax.device_get(session.run(lambda: player(*inputs)))
+    played = result_of(env.host, player, *inputs)
     if cut := int(played.is_cut.sum()):
         warn_of_cuts(cut, episodes, max_steps, "max_steps")
     return played

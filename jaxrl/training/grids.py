@@ -1,6 +1,5 @@
 """Every member of a run, evaluated at every point of a grid of environment parameters."""
 
-import functools
 import itertools
 import math
 from collections.abc import Iterator, Mapping
@@ -14,7 +13,7 @@ from jaxrl import hardware
 from jaxrl.caches import Recent
 from jaxrl.collectors.episodes import play_policy
 from jaxrl.envs.adapter import Env
-from jaxrl.envs.hosted import Session
+from jaxrl.envs.hosted import result_of
 from jaxrl.envs.parameters import ENV_PREFIX, replace_params
 from jaxrl.envs.wrappers import pinned
 from jaxrl.errors import ConfigError
@@ -77,8 +76,7 @@ def evaluate_grid(
     sizes = episodes, max_steps, greedy, structure, *map(jax.typeof, leaves)
     program = _PROGRAMS.get((given, *swept, sizes, hardware.trace_settings()), compiled)
     for first in range(0, len(pairs), size):
-        with Session([env.host]).open() as session:
-            means, cut = jax.device_get(session.run(functools.partial(program, *inputs(first))))
+        means, cut = result_of(env.host, program, *inputs(first))
         for row, (member, point) in enumerate(pairs[first : first + size]):
             cuts += int(cut[row])
             scores = {name: float(means[name][row]) for name in ("return", *env.info_metrics)}
