@@ -56,6 +56,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def run() -> None:
     """The command as a whole process."""
+    # Imports and traces make a great many objects, and few cycles.
+    gc.set_threshold(200_000)
     code = main()
     # Otherwise Python scans every object of JAX's for cycles on its way out, which takes most of a second.
     gc.freeze()

@@ -31,6 +31,8 @@ def use_compilation_cache() -> None:
     import jax
     import platformdirs
 
+    from jaxrl.training import kept_traces
+
     if jax.distributed.is_initialized():
         # Only process 0 would write it. Skipping a compilation that the others begin can leave them waiting.
         return
@@ -38,6 +40,8 @@ def use_compilation_cache() -> None:
         jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("jaxrl") / "jax"))
         jax.config.update("jax_compilation_cache_max_size", 2**30)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    if jax.config.jax_enable_compilation_cache:  # type: ignore[attr-defined]
+        kept_traces.keep_in(platformdirs.user_cache_path("jaxrl") / "traces")
 
 
 def join_hosts(flags: argparse.Namespace) -> None:

@@ -60,7 +60,8 @@ def compile_restart(traced: TracedAlgorithm, layout: Layout) -> Callable[[Carry]
     def restart(carry: Carry) -> Carry:
         return layout.update(each(traced.restart), carry)
 
-    return _trace(layout, restart, (layout.types(traced.carry),), donated=0).lower().compile()
+    types = (layout.types(traced.carry),)
+    return _trace(layout, _on_devices(layout, restart), types, donated=0).lower().compile()
 
 
 def functions(traced: TracedAlgorithm, layout: Layout, evaluation: Evaluation) -> Iterator[jax.stages.Traced]:
@@ -82,16 +83,23 @@ def functions(traced: TracedAlgorithm, layout: Layout, evaluation: Evaluation) -
 
     carry, inputs = layout.types(traced.carry), layout.types(traced.inputs)
     limit, shared = ops.Counter(scalar(jnp.uint32), scalar(jnp.uint32)), PartitionSpec()
-    yield _trace(
-        layout, advance, (carry, limit, scalar(jnp.float32)), (layout.spec, shared, shared), donated=0
-    )
-    yield _trace(layout, start, inputs)
-    yield _trace(layout, evaluate, (carry.state, inputs[0]))
+    kept = traced.kept.under(dict(layout.mesh.shape), layout.groups, layout.size)
+    types: tuple = carry, limit, scalar(jnp.float32)
+    advance = _on_devices(layout, advance, (layout.spec, shared, shared))
+    yield _trace(layout, kept.under("advance").function(advance, types, carry), types, donated=0)
+    yield _trace(layout, kept.under("start").function(_on_devices(layout, start), inputs, carry), inputs)
+    kept = kept.under("evaluate", evaluation.episodes, evaluation.max_steps, env=evaluation.env)
+    types = carry.state, inputs[0]
+    yield _trace(layout, kept.function(_on_devices(layout, evaluate), types, ("means", "cuts")), types)
 
 
-def _trace(layout: Layout, function: Any, arguments: Any, specs: Any = None, donated: Any = ()) -> Any:
-    if layout.mesh.size > 1:
-        # The inner jit keeps constants inside. As operands of the map, they can crash XLA 0.11.
-        own: dict[str, Any] = {"in_specs": specs or layout.spec, "out_specs": layout.spec}
-        function = jax.shard_map(jax.jit(function), mesh=layout.mesh, **own, check_vma=False)
-    return jax.jit(function, out_shardings=layout.sharding, donate_argnums=donated).trace(*arguments)
+def _on_devices(layout: Layout, function: Callable[..., Any], specs: Any = None) -> Callable[..., Any]:
+    if layout.mesh.size == 1:
+        return function
+    # The inner jit keeps constants inside. As operands of the map, they can crash XLA 0.11.
+    own: dict[str, Any] = {"in_specs": specs or layout.spec, "out_specs": layout.spec}
+    return jax.shard_map(jax.jit(function), mesh=layout.mesh, **own, check_vma=False)
+
+
+def _trace(layout: Layout, function: Callable[..., Any], types: tuple, donated: Any = ()) -> Any:
+    return jax.jit(function, out_shardings=layout.sharding, donate_argnums=donated).trace(*types)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import jaxpr_as_fun
+from jax.extend.core import Jaxpr, jaxpr_as_fun
 
 from jaxrl import hardware, ops
 from jaxrl.algorithms.algorithm import Algorithm, State
@@ -25,6 +25,7 @@ from jaxrl.networks.policy import fit_to
 from jaxrl.training import blocks, curves, memory
 from jaxrl.training.blocks import Carry, Failure
 from jaxrl.training.job import Cohort
+from jaxrl.training.kept_traces import kept_for
 from jaxrl.training.layout import each
 from jaxrl.training.sweeps import as_arguments
 
@@ -45,17 +46,26 @@ class TracedAlgorithm:
         scalars = {name: jax.ShapeDtypeStruct((), dtype) for name, dtype in traced}
         self.inputs = jax.ShapeDtypeStruct((), jnp.uint32), scalars
         self._init, _, self.state = _trace_once(self._init_member, *self.inputs)
-        self._update, self._jaxpr, (_, metrics) = _trace_once(algo.update, self.state)
+        self.kept = kept_for(algo, traced)
+        metrics, self.largest_array = self.kept.under("survey").fact(self._survey)
+        self.metric_names = {name: name in episode_metrics(algo.env) for name in metrics}
+        self.quantities = blocks.quantities(metrics)
+        self.parameters = sum(leaf.size for leaf in jax.tree.leaves(self.state.params))
+        self.carry = jax.eval_shape(self.start, *self.inputs)
+
+    @functools.cached_property
+    def _update(self) -> "_Trace":
+        return _trace_once(self.algo.update, self.state)
+
+    def _survey(self) -> tuple[list[str], int]:
+        """The names of an update's metrics, and the bytes in its largest array."""
+        _, metrics = self._update.result
         for name, metric in metrics.items():
             if metric.shape or not name[:1].isalnum() or name in ("member", "seed", "env_steps", "seconds"):
                 raise ConfigError(f"The metric {name!r} must be a scalar with a plain name of its own.")
         # Causes come before their effects, so that a failure names the first.
         ordered = sorted(metrics, key=lambda name: (name != "reward", name))
-        self.metric_names = {name: name in episode_metrics(algo.env) for name in ordered}
-        self.quantities = blocks.quantities(ordered)
-        self.largest_array = memory.largest_array(self._jaxpr.jaxpr, memory.stored_shapes(self.state))
-        self.parameters = sum(leaf.size for leaf in jax.tree.leaves(self.state.params))
-        self.carry = jax.eval_shape(self.start, *self.inputs)
+        return ordered, memory.largest_array(self._update.jaxpr, memory.stored_shapes(self.state))
 
     def with_keys(self, state: State) -> State:
         """A state from a carry, with its keys typed again."""
@@ -70,7 +80,9 @@ class TracedAlgorithm:
         if self.algo.env.host:
             # The host cannot take a block's steps a second time.
             return 1
-        return blocks.block_length(self._jaxpr.jaxpr, self.state, self.algo.steps_per_update, members)
+        return self.kept.under("block length", members).fact(
+            lambda: blocks.block_length(self._update.jaxpr, self.state, self.algo.steps_per_update, members)
+        )
 
     def _init_member(self, seed: Array, traced: dict[str, Array]) -> State:
         arguments = as_arguments(traced)
@@ -90,7 +102,7 @@ class TracedAlgorithm:
 
     def advance(self, group: Carry, limit: ops.Counter, width: Array) -> Carry:
         def update(state: State) -> tuple[State, Metrics]:
-            state, metrics = self._update(self.with_keys(state))
+            state, metrics = self._update.replay(self.with_keys(state))
             return _without_keys(state), metrics
 
         members = len(group.failure.quantity)
@@ -144,8 +156,14 @@ def trace(cohort: Cohort) -> TracedAlgorithm:
     return _TRACED.get(key, lambda: TracedAlgorithm(algo, dtypes))
 
 
-def _trace_once(function: Callable[..., Any], *shapes: Any) -> tuple[Callable[..., Any], Any, Any]:
-    """A function that replays one trace of `function`, that trace, and the shapes of its result."""
+class _Trace(NamedTuple):
+    replay: Callable[..., Any]
+    jaxpr: Jaxpr
+    result: Any
+    """Its shapes."""
+
+
+def _trace_once(function: Callable[..., Any], *shapes: Any) -> _Trace:
     jaxpr, result = jax.make_jaxpr(function, return_shape=True)(*shapes)
 
     def replay(*args: Any) -> Any:
@@ -154,7 +172,7 @@ def _trace_once(function: Callable[..., Any], *shapes: Any) -> tuple[Callable[..
             return function(*args)
         return jax.tree.unflatten(jax.tree.structure(result), jaxpr_as_fun(jaxpr)(*jax.tree.leaves(args)))
 
-    return replay, jaxpr, result
+    return _Trace(replay, jaxpr.jaxpr, result)
 
 
 def _without_keys(state: State) -> State:
