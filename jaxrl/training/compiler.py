@@ -14,8 +14,6 @@ _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
     # This order hands fewer tiny kernels from thread to thread.
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-    # As fast as the default level on these programs, and a quarter quicker to compile.
-    "xla_backend_optimization_level": 1,
 }
 _GPU_OPTIONS = {
     # Joining two large products saves a launch, but copies their operands and results.
