@@ -1,9 +1,6 @@
 """What replay costs: step time against capacity, and peak memory against the buffer's size.
 
-    python -m benchmarks.replay [time] [memory] [bound]
-
-"bound" times bare 256x256x256 products, of which a step of the SAC workload needs 16 and TD3's 11.5.
-Run it on one core, as in `taskset -c 0 python -m benchmarks.replay bound`, for the bound per core.
+python -m benchmarks.replay [time] [memory]
 """
 
 import resource
@@ -80,15 +77,7 @@ def memory() -> None:
         )
 
 
-def bound(count: int = 2000) -> None:
-    matrix = jnp.eye(256)[::-1]
-    products = jax.jit(lambda x: jax.lax.scan(lambda y, _: (y @ x, None), x, length=count)[0])
-    seconds = least_seconds(lambda: products(matrix)) / count
-    print(f"One product takes {seconds * 1e6:.0f} us, {2 * 256**3 / seconds / 1e9:.0f} GFLOP/s")
-    print(f"At most {1 / (16 * seconds):.0f} steps/s of SAC and {1 / (11.5 * seconds):.0f} of TD3")
-
-
 if __name__ == "__main__":
-    parts = {"time": step_time, "memory": memory, "bound": bound}
+    parts = {"time": step_time, "memory": memory}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -4,6 +4,7 @@
 
 Each workload has a process of its own, so that it compiles cold. "xla", "auto" and "fused" are the whole
 `jaxrl.train` call on that back end, and "scan" is a plain `jax.jit` of `init` and a scan over `update`.
+"products" is the share of the machine's rate for matrix products that the steps amount to.
 """
 
 import argparse
@@ -16,9 +17,12 @@ from jaxrl.benchmarking.workloads import WORKLOADS
 
 
 def race(name: str, sides: list[str], rounds: int) -> list[dict[str, object]]:
+    from benchmarks import products
     from jaxrl.benchmarking.race import race
 
-    return race(WORKLOADS[name], sides, rounds)
+    rows = race(WORKLOADS[name], sides, rounds)
+    most_steps = products.machine_rate() / products.operations_per_step(WORKLOADS[name])
+    return [row | {"products": f"{row['steps_per_second'] / most_steps:.0%}"} for row in rows]
 
 
 def main() -> None:
