@@ -2,6 +2,8 @@
 
 import collections
 import contextlib
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -77,9 +79,13 @@ class Vector:
     def __init__(self, env: Any):
         self.env, self.mode = env, _mode(env)
         self.seen, self.acted = Form(env.single_observation_space), Form(env.single_action_space)
-        self.info: dict[str, Any] = {}
+        self._read_info: Callable[[], dict[str, Any]] = dict
         self._has_restarted = np.zeros(env.num_envs, bool)
         self._random = np.random.default_rng(0)
+
+    @property
+    def info(self) -> dict[str, Any]:
+        return self._read_info()
 
     def start(self, seeds: Sequence[int]) -> Arrays:
         self._has_restarted[:] = False
@@ -100,7 +106,8 @@ class Vector:
         batch, *outcome, info = self.env.step(self.acted.batch(actions))
         self._latest, ended = self.seen.of_batch(batch), np.logical_or(*outcome[1:])
         observations = [array[rows] for array in self._latest]
-        numbers, self.info = _columns(outcome, info, names)[rows], _row_of(info, rows[-1])
+        numbers = _columns(outcome, info, names)[rows]
+        self._read_info = functools.partial(_row_of, info, rows[-1])
         # The second name is from before Gymnasium 1.0.
         finals = info.get("final_obs", info.get("final_observation"))
         if finals is None and self.mode == AutoresetMode.SAME_STEP and ended.any():
@@ -114,7 +121,8 @@ class Vector:
             for array, own in zip(observations, final, strict=True):
                 array[place] = own[0]
             last = info.get("final_info", info)
-            self.info = _row_of(last, row) if isinstance(last, dict) else last[row]
+            read = _row_of if isinstance(last, dict) else operator.getitem
+            self._read_info = functools.partial(read, last, row)
             numbers[place, 3:] = _picked(self.info, names)
         if self.mode == AutoresetMode.DISABLED and (others := sorted({*np.flatnonzero(ended)} - {*rows})):
             self.restart(others)
