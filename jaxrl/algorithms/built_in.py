@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxrl import collectors, learners
 from jaxrl.algorithms.recipe import algorithm
-from jaxrl.algorithms.transforms import action_defaults, on_policy_defaults
+from jaxrl.algorithms.transforms import action_defaults, observation_defaults, on_policy_defaults
 from jaxrl.collectors.episodes import episode_limit
 from jaxrl.envs.adapter import Env
 from jaxrl.envs.bounds import FAR
@@ -82,7 +82,7 @@ def sac(env: Env, settings: SAC, **parts: Any) -> Pair:
     return _bounded_replay(env, settings), learners.sac(*env.spaces, settings, **parts)
 
 
-@algorithm(DQN)
+@algorithm(DQN, observation_defaults)
 def dqn(env: Env, settings: DQN, **parts: Any) -> Pair:
     """Double deep Q-learning, for discrete actions."""
     _check_has_no_critic(env, "dqn")

@@ -14,8 +14,12 @@ def action_defaults(env: Env, parts: Mapping[str, Any]) -> dict[str, bool]:
     return {"soft_bounds": False} if is_bounded else {}
 
 
-def on_policy_defaults(env: Env, parts: Mapping[str, Any]) -> dict[str, bool]:
+def observation_defaults(env: Env, parts: Mapping[str, Any]) -> dict[str, bool]:
     # Images and one-hot vectors have a known scale, and standardising would blow up their rare entries.
     seen = map(encoded_example, leaf_spaces(env.observation_space))
     is_scaled = all(part.dtype == "uint8" or part.ndim > 1 for part in seen)
-    return action_defaults(env, parts) | ({"normalize_observations": False} if is_scaled else {})
+    return {"normalize_observations": False} if is_scaled else {}
+
+
+def on_policy_defaults(env: Env, parts: Mapping[str, Any]) -> dict[str, bool]:
+    return action_defaults(env, parts) | observation_defaults(env, parts)

@@ -17,9 +17,9 @@ from jaxrl.settings import shared
 
 class A2CSettings(shared.PolicyGradientSettings):
     value_coefficient: float = 0.5
-    entropy_coefficient: float = 0.0
+    entropy_coefficient: float = 0.01
     gamma: float = 0.99
-    gae_lambda: float = 1.0
+    gae_lambda: float = 0.95
     normalize_advantages: bool = False
     scale_steps: float | None = 50_000.0
     num_epochs: int = 1
@@ -34,7 +34,7 @@ class A2CSettings(shared.PolicyGradientSettings):
     channels: tuple[int, ...] = (16,)
     channel_axis: shared.ChannelAxis = "auto"
     activation: shared.Activation = "tanh"
-    layer_norm: bool = False
+    layer_norm: bool = True
     precision: shared.Precision = "default"
     shared_torso: bool = False
     initial_log_std: float = -0.5

@@ -22,7 +22,7 @@ from jaxrl.settings import setting, shared
 class DQNSettings(shared.EpsilonSettings):
     double: bool = setting(True, "Let the online network choose the action that the target scores.")
     target_period: int = setting(
-        100, "Gradient steps between moves of the target.", at_least=1, at_most=2**31 - 1
+        50, "Gradient steps between moves of the target.", at_least=1, at_most=2**31 - 1
     )
     tau: float = setting(1.0, "Share of the network mixed into its target at a move.", above=0, at_most=1)
     gamma: float = 0.99
@@ -39,7 +39,7 @@ class DQNSettings(shared.EpsilonSettings):
     channels: tuple[int, ...] = (16,)
     channel_axis: shared.ChannelAxis = "auto"
     activation: shared.Activation = "relu"
-    layer_norm: bool = False
+    layer_norm: bool = True
     precision: shared.Precision = "default"
 
 
@@ -50,9 +50,9 @@ class DQN(DQNSettings, shared.ReplaySettings):
     batch_size: int = 64
     buffer_size: int = 100_000
     learning_starts: int = 1000
-    n_step: int = 1
+    n_step: int = 3
     compact_replay: bool | None = None
-    normalize_observations: bool = False
+    normalize_observations: bool = True
     observation_clip: float | None = None
     normalize_rewards: bool = False
     reward_clip: float | None = None
