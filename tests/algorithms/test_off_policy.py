@@ -19,6 +19,7 @@ CONTINUOUS = {"ddpg": True, "td3": True, "sac": True, "dqn": False, "pqn": False
 SHARED = {"hidden_sizes": (4,), "activation": "tanh", "num_envs": 4, "num_steps": 2, "learning_rate": 0.03}
 SHARED |= {"decay_steps": 100, "max_grad_norm": 0.5, "huber_delta": 2.0}
 REPLAY = SHARED | {"batch_size": 8, "gradient_steps": 2, "learning_starts": 8, "buffer_size": 20}
+REPLAY |= {"n_step": 1, "normalize_observations": False}
 # In these, every setting is active. DDPG has TD3's settings and code.
 ACTIVE = {
     "td3": REPLAY | {"noise": "ou", "tau": 0.3},

@@ -22,11 +22,12 @@ from tests.toys import Clock, assert_close
 
 NUMBER = jax.ShapeDtypeStruct((), jnp.float32)
 NUM_ENVS, CAPACITY, N_STEP = 3, 20, 4
+RAW_STEPS = {"n_step": 1, "normalize_observations": False}
 
 
 def collect(recipe, env, **options):
     """The collector's state after `init`, and its state and batch after one collection."""
-    algo = recipe(env, preset=False, hidden_sizes=(4,), **options)
+    algo = recipe(env, preset=False, hidden_sizes=(4,), **RAW_STEPS | options)
 
     @jax.jit
     def run(key):

@@ -20,7 +20,7 @@ CASES = {
     "cem-parameters": ("cem", "CartPole-v1", {"search": "parameters"}),
     "td3": ("td3", "Pendulum-v1", {}),
     "sac": ("sac", "Pendulum-v1", {}),
-    "dqn": ("dqn", "CartPole-v1", {}),
+    "dqn": ("dqn", "CartPole-v1", {"normalize_observations": False}),
     "pqn": ("pqn", "CartPole-v1", {}),
 }
 
