@@ -20,8 +20,9 @@ DISCRETE = ["FrozenLake-misc", "FourRooms-misc", "Breakout-MinAtar"]
 CONTINUOUS = ["Reacher-misc", "Swimmer-misc"]
 # The tasks and the steps.
 WORK = {
-    **dict.fromkeys(("ppo", "a2c", "trpo", "cem"), (DISCRETE + CONTINUOUS, 200_000)),
-    "pqn": (DISCRETE, 200_000),
+    **dict.fromkeys(("ppo", "trpo", "cem"), (DISCRETE + CONTINUOUS, 100_000)),
+    "a2c": (DISCRETE + CONTINUOUS, 200_000),
+    "pqn": (DISCRETE, 100_000),
     "dqn": (DISCRETE, 50_000),
     **dict.fromkeys(("sac", "td3", "ddpg"), (CONTINUOUS, 10_000)),
 }
