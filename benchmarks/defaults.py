@@ -31,7 +31,7 @@ NARROW = {"hidden_sizes": (64, 64), "batch_size": 128}
 
 _HARD = {"soft_bounds": False, "scale_steps": None}
 _CLIPPED = _HARD | {"observation_clip": 10.0, "reward_clip": 10.0}
-_PLAIN_A2C = {"activation": "tanh", "layer_norm": False, "gae_lambda": 1.0, "learning_rate": 7e-4}
+_PLAIN_A2C = {"max_grad_norm": 0.5, "layer_norm": False, "gae_lambda": 1.0, "learning_rate": 7e-4}
 EARLIER: dict[str, dict[str, Any]] = {
     "ppo": _CLIPPED,
     "a2c": _CLIPPED | _PLAIN_A2C | {"entropy_coefficient": 0.01},

@@ -17,7 +17,7 @@ from jaxrl.settings import shared
 
 class A2CSettings(shared.PolicyGradientSettings):
     value_coefficient: float = 0.5
-    entropy_coefficient: float = 0.01
+    entropy_coefficient: float = 0.001
     gamma: float = 0.99
     gae_lambda: float = 0.95
     normalize_advantages: bool = False
@@ -25,8 +25,8 @@ class A2CSettings(shared.PolicyGradientSettings):
     num_epochs: int = 1
     num_minibatches: int = 1
     target_kl: float | None = None
-    learning_rate: float = 2e-3
-    max_grad_norm: float | None = 0.5
+    learning_rate: float = 1e-3
+    max_grad_norm: float | None = None
     decay_steps: float | None = None
     final_rate_fraction: float = 0.05
     torso: shared.Torso = "mlp"

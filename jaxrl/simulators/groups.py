@@ -121,7 +121,7 @@ class Vector:
             for array, own in zip(observations, final, strict=True):
                 array[place] = own[0]
             last = info.get("final_info", info)
-            read = _row_of if isinstance(last, dict) else operator.getitem
+            read: Callable = _row_of if isinstance(last, dict) else operator.getitem
             self._read_info = functools.partial(read, last, row)
             numbers[place, 3:] = _picked(self.info, names)
         if self.mode == AutoresetMode.DISABLED and (others := sorted({*np.flatnonzero(ended)} - {*rows})):
