@@ -28,6 +28,8 @@ WORK = {
 }
 # Their own sizes would take twenty times as long.
 NARROW = {"hidden_sizes": (64, 64), "batch_size": 128}
+# Their defaults are those of 0.2.0, so their first row has these.
+SOONER = {"n_step": 3, "layer_norm": True}
 
 _HARD = {"soft_bounds": False, "scale_steps": None}
 _CLIPPED = _HARD | {"observation_clip": 10.0, "reward_clip": 10.0}
@@ -84,7 +86,11 @@ def random_return(task: str) -> float:
 
 def main(*names: str) -> None:
     for name in names or WORK:
-        sides = {"now": {}, "0.2.0": EARLIER[name], "Stable-Baselines3": STABLE_BASELINES.get(name)}
+        sides = {
+            "now": SOONER if name in ("sac", "td3", "ddpg") else {},
+            "0.2.0": EARLIER[name],
+            "Stable-Baselines3": STABLE_BASELINES.get(name),
+        }
         runs = {
             side: {task: train(name, task, settings) for task in WORK[name][0]}
             for side, settings in sides.items()

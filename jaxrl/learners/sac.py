@@ -47,7 +47,7 @@ class SACSettings(shared.CriticSettings, shared.ActorSettings):
     channels: tuple[int, ...] = (16,)
     channel_axis: shared.ChannelAxis = "auto"
     activation: shared.Activation = "relu"
-    layer_norm: bool = True
+    layer_norm: bool = False
     precision: shared.Precision = "default"
     initial_log_std: float = 0.0
     gsde: bool = False
@@ -68,7 +68,7 @@ class SAC(SACSettings, shared.ReplaySettings):
     batch_size: int = 256
     buffer_size: int = 100_000
     learning_starts: int = 1000
-    n_step: int = 3
+    n_step: int = 1
     compact_replay: bool | None = None
     normalize_observations: bool = False
     observation_clip: float | None = None

@@ -51,7 +51,7 @@ class TD3Settings(shared.CriticSettings):
     channels: tuple[int, ...] = (16,)
     channel_axis: shared.ChannelAxis = "auto"
     activation: shared.Activation = "relu"
-    layer_norm: bool = True
+    layer_norm: bool = False
     precision: shared.Precision = "default"
 
 
@@ -62,7 +62,7 @@ class TD3(TD3Settings, shared.ReplaySettings):
     batch_size: int = 256
     buffer_size: int = 100_000
     learning_starts: int = 1000
-    n_step: int = 3
+    n_step: int = 1
     compact_replay: bool | None = None
     normalize_observations: bool = False
     observation_clip: float | None = None
