@@ -65,7 +65,12 @@ class Kept(NamedTuple):
         # A first run takes this way too, so that JAX's cache gets the very program that the next asks for.
         content = self._content(lambda: jax.export.export(jax.jit(flat))(*leaves).serialize())
         call = jax.export.deserialize(bytearray(content)).call
-        return lambda *given: jax.tree.unflatten(jax.tree.structure(results), call(*jax.tree.leaves(given)))
+
+        @functools.wraps(function)
+        def kept(*given: Any) -> Any:
+            return jax.tree.unflatten(jax.tree.structure(results), call(*jax.tree.leaves(given)))
+
+        return kept
 
     def _content(self, make: Callable[[], bytes | bytearray]) -> bytes | bytearray:
         if self.key is None or _folder is None:
