@@ -28,8 +28,12 @@ WORK = {
 }
 # Their own sizes would take twenty times as long.
 NARROW = {"hidden_sizes": (64, 64), "batch_size": 128}
-# Their defaults are those of 0.2.0, so their first row has these.
-SOONER = {"n_step": 3, "layer_norm": True}
+# These learn sooner than the defaults, but miss some known answers. They make the first row.
+SOONER: dict[str, dict[str, Any]] = {
+    **{name: {"n_step": 3, "layer_norm": True} for name in ("sac", "td3", "ddpg")},
+    "a2c": {"layer_norm": True, "max_grad_norm": None, "learning_rate": 1e-3}
+    | {"gae_lambda": 0.95, "entropy_coefficient": 0.001},
+}
 
 _HARD = {"soft_bounds": False, "scale_steps": None}
 _CLIPPED = _HARD | {"observation_clip": 10.0, "reward_clip": 10.0}
@@ -87,7 +91,7 @@ def random_return(task: str) -> float:
 def main(*names: str) -> None:
     for name in names or WORK:
         sides = {
-            "now": SOONER if name in ("sac", "td3", "ddpg") else {},
+            "now": SOONER.get(name, {}),
             "0.2.0": EARLIER[name],
             "Stable-Baselines3": STABLE_BASELINES.get(name),
         }
