@@ -8,7 +8,6 @@ from typing import Any
 
 import jax
 from chex import ArrayTree
-from jax import Array
 from jax.extend.core import Jaxpr, jaxpr_as_fun, jaxprs_in_params
 from jax.interpreters.partial_eval import dce_jaxpr
 
@@ -39,7 +38,6 @@ class Backend:
     """Whether all rows of a batch must use the same weights."""
 
     map_rows = staticmethod(xla.map_rows)
-    map_changed_rows = staticmethod(xla.map_changed_rows)
     scan_rows = staticmethod(xla.scan_rows)
     scan_sums = staticmethod(xla.scan_sums)
     play_rows = staticmethod(xla.play_rows)
@@ -61,9 +59,6 @@ class Fused(Backend):
     def map_rows(self, function: Callable, batch: ArrayTree) -> Any:
         fused = self._attempt("values", rows.map_rows, function, batch)
         return xla.map_rows(function, batch) if fused is None else fused
-
-    def map_changed_rows(self, function: Callable, batch: Array, known: tuple[Array, Array]) -> Array:
-        return self.map_rows(function, batch)
 
     def scan_rows(self, *args: Any) -> Any:
         return self._attempt("rollout", rows.scan_rows, *args) or xla.scan_rows(*args)

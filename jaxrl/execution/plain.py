@@ -20,11 +20,6 @@ def map_rows(function: Callable, batch: ArrayTree) -> Any:
     return jax.vmap(function)(batch)
 
 
-def map_changed_rows(function: Callable, batch: Array, known: tuple[Array, Array]) -> Array:
-    """`function` gives a scalar. `known` is another batch and its results, which serve for equal rows."""
-    return map_rows(function, batch)
-
-
 def scan_rows(step: Callable, carry: ArrayTree, inputs: ArrayTree) -> Any:
     """`step(carry, input) -> (carry, output)` for each row, over time-major `inputs`."""
     return jax.lax.scan(jax.vmap(step), carry, inputs)

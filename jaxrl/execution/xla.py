@@ -22,7 +22,6 @@ from jaxrl.execution.products import with_fast_products
 CPU_PIECE_ROWS = 512
 # Larger, because each piece's stored activations are copied out for every product.
 _LINEARIZED_PIECE_ROWS = 2048
-_FEWEST_SKIPPED_PIECES = 16
 _STEPS_BETWEEN_CHECKS = 25
 _PLAYED_BYTES, _FEWEST_PLAYED = 2**17, 16
 
@@ -38,31 +37,6 @@ def map_rows(function: Callable, batch: ArrayTree) -> Any:
     """`jax.vmap(function)(batch)`."""
     results = shards.gather(jax.lax.map(jax.vmap(function), shards.own_part(split_rows(batch)[0])))
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[: _size(batch)], results)
-
-
-def map_changed_rows(function: Callable, batch: Array, known: tuple[Array, Array]) -> Array:
-    """The rows that differ are moved to the front, and a piece that has none is skipped."""
-    size = len(batch)
-    # An accelerator would wait for the host at each piece.
-    if size <= CPU_PIECE_ROWS or not hardware.is_cpu():
-        return map_rows(function, batch)
-    count = max(math.ceil(size / CPU_PIECE_ROWS), _FEWEST_SKIPPED_PIECES)
-    differs = (batch != known[0]).reshape(size, -1).any(1)
-    places, slots = jnp.cumsum(differs) - 1, count * math.ceil(size / count)
-    rows = (
-        jnp.zeros(slots, jnp.int32).at[jnp.where(differs, places, slots)].set(jnp.arange(size), mode="drop")
-    )
-
-    def compute(piece: tuple[Array, Array]) -> Array:
-        first, own = piece
-        return jax.lax.cond(
-            any_at_all(first <= places[-1]),
-            lambda: jax.vmap(function)(take_rows(batch, own)),
-            lambda: jnp.zeros(len(own), known[1].dtype),
-        )
-
-    results = jax.lax.map(compute, (jnp.arange(0, slots, slots // count), rows.reshape(count, -1)))
-    return jnp.where(differs, take_rows(results.ravel(), jnp.maximum(places, 0)), known[1])
 
 
 def scan_rows(step: Callable, carry: ArrayTree, inputs: ArrayTree) -> Any:

@@ -47,17 +47,12 @@ def estimate_advantages(
 ) -> Sample:
     """Samples, `[num_steps * num_envs, ...]`, with GAE advantages and TD(lambda) targets."""
 
-    def score(row: Rollout) -> tuple[Array, Array]:
+    def score(row: Rollout) -> tuple[Array, Array, Array]:
         distribution, value = forward(params, row.observation)
-        return distribution.log_prob(row.action), value
+        return distribution.log_prob(row.action), value, forward(params, row.next_observation)[1]
 
-    rows, num_envs = batch.flatten(), batch.reward.shape[1]
-    log_prob, value = settings.backend.map_rows(score, rows)
-    # Within an episode, a next value is the following step's value.
-    following = jnp.roll(rows.observation, -num_envs, 0), jnp.roll(value, -num_envs)
-    next_value = settings.backend.map_changed_rows(
-        lambda observation: forward(params, observation)[1], rows.next_observation, following
-    )
+    rows = batch.flatten()
+    log_prob, value, next_value = settings.backend.map_rows(score, rows)
     advantage = gae_of(batch, value, next_value, settings).ravel()
     return Sample(rows.observation, rows.action, log_prob, value, advantage, advantage + value)
 

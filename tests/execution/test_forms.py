@@ -46,23 +46,6 @@ def test_map_rows_keeps_every_row_in_order(size):
     assert_close(result, (2 * batch["x"], batch["y"][:, 1]))
 
 
-@pytest.mark.parametrize("size", [7, 2 * CPU_PIECE_ROWS + 7])
-def test_map_changed_rows_gives_each_member_its_results_and_their_gradient(size):
-    old = regression(size)[1]["x"]
-    changes = np.random.default_rng(0).random((4, size, 3)) < np.array([0, 0.01, 0.2, 1])[:, None, None]
-    new = old + changes
-
-    def total(scale, rows):
-        results = xla.map_changed_rows(lambda x: scale * x.sum(), rows, (old, scale * old.sum(1)))
-        return results.sum(), results
-
-    function = jax.grad(total, has_aux=True)
-    together = jax.jit(jax.vmap(function, (None, 0)))(2.0, new)
-    assert_close(together[0], new.sum((1, 2)), atol=1e-2)
-    assert_close(together[1], 2 * new.sum(2), atol=1e-5)
-    assert_close(jax.jit(function)(2.0, new[1])[1], 2 * new[1].sum(1), atol=1e-5)
-
-
 def test_padding_does_not_poison_a_loss_that_is_undefined_at_zero():
     def loss(scale, row):
         return scale * jnp.log(row), {}
@@ -113,9 +96,6 @@ def descend(on, weights, batch):
 MIXER = np.float32([[0.5, -1, 0], [1, 0.3, 0], [0, 0.2, 1]])
 FORMS = {
     "map_rows": lambda on, w, b: on.map_rows(lambda row: row["x"] @ w, b),
-    "map_changed_rows": lambda on, w, b: on.map_changed_rows(
-        jnp.sum, jnp.maximum(b["x"], -1), (b["x"], b["x"].sum(1))
-    ),
     "scan_rows": lambda on, w, b: on.scan_rows(walk, b["x"], jnp.stack([b["x"], -b["x"]])),
     "scan_sums": lambda on, w, b: on.scan_sums(halve, b["y"][:, 0], b["x"].T, reverse=True),
     "play_rows": lambda on, w, b: on.play_rows(
