@@ -6,6 +6,9 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
+keeps_traces = False
+"""On disk. Only the command as a whole process may, as a program can change code but no file."""
+
 
 class Recent(Generic[T]):
     def __init__(self, size: int):

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 import jaxrl
-from jaxrl.commands import session
+from jaxrl import caches
 from jaxrl.errors import ConfigError, NonFiniteError
 
 _COMMANDS = {
@@ -59,7 +59,7 @@ def run() -> None:
     """The command as a whole process."""
     # Imports and traces make a great many objects, and few cycles.
     gc.set_threshold(200_000)
-    session.is_whole_process = True
+    caches.keeps_traces = True
     code = main()
     # Otherwise Python scans every object of JAX's for cycles on its way out, which takes most of a second.
     gc.freeze()

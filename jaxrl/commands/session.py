@@ -10,8 +10,6 @@ from typing import Any
 from jaxrl.errors import ConfigError, NonFiniteError
 
 _MOST_ROWS = 40
-is_whole_process = False
-"""Whether no Python program has called the command, which could change the code without changing a file."""
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -33,8 +31,6 @@ def use_compilation_cache() -> None:
     import jax
     import platformdirs
 
-    from jaxrl.training import kept_traces
-
     if jax.distributed.is_initialized():
         # Only process 0 would write it. Skipping a compilation that the others begin can leave them waiting.
         return
@@ -42,8 +38,6 @@ def use_compilation_cache() -> None:
         jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("jaxrl") / "jax"))
         jax.config.update("jax_compilation_cache_max_size", 2**30)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    if is_whole_process and jax.config.jax_enable_compilation_cache:  # type: ignore[attr-defined]
-        kept_traces.keep_in(platformdirs.user_cache_path("jaxrl") / "traces")
 
 
 def join_hosts(flags: argparse.Namespace) -> None:

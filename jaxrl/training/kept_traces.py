@@ -18,23 +18,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import platformdirs
 import psutil
 
-from jaxrl import files, hardware
-from jaxrl.algorithms import ALGORITHMS
+from jaxrl import caches, files, hardware
 from jaxrl.algorithms.algorithm import Algorithm
+from jaxrl.algorithms.sharing import fixed_settings
 from jaxrl.envs.adapter import Env
 from jaxrl.envs.names import names_code
 
 _MOST_FILES = 1024
 # Of files' times, and of the time at which a process began.
 _CLOCK_ERROR = 2.0
-_folder: Path | None = None
-
-
-def keep_in(folder: Path | None) -> None:
-    global _folder
-    _folder = folder
 
 
 class Kept(NamedTuple):
@@ -73,9 +68,9 @@ class Kept(NamedTuple):
         return kept
 
     def _content(self, make: Callable[[], bytes | bytearray]) -> bytes | bytearray:
-        if self.key is None or _folder is None:
+        if self.key is None:
             return make()
-        path = _folder / f"{hashlib.sha256(self.key.encode()).hexdigest()}.gz"
+        path = _folder() / f"{hashlib.sha256(self.key.encode()).hexdigest()}.gz"
         # gzip has a checksum, so a damaged file is made again, as a missing one is.
         with contextlib.suppress(OSError, EOFError, zlib.error):
             if content := gzip.decompress(path.read_bytes()):
@@ -84,20 +79,26 @@ class Kept(NamedTuple):
         with contextlib.suppress(OSError):
             with files.replacing(path) as file:
                 file.write(gzip.compress(made, compresslevel=1))
-            for old in sorted(_folder.glob("*.gz"), key=os.path.getmtime)[:-_MOST_FILES]:
+            for old in sorted(path.parent.glob("*.gz"), key=os.path.getmtime)[:-_MOST_FILES]:
                 old.unlink()
         return made
 
 
 def kept_for(algo: Algorithm, inputs: Collection[tuple[str, Any]]) -> Kept:
     """`inputs` are the names and types of the values that the program takes, whatever they are."""
-    is_built_in = ALGORITHMS.get(algo.name) is algo.recipe and not (algo.parts or algo.scheduled)
-    if _folder is None or not is_built_in or algo.backend.uses_kernels:
+    is_wanted = caches.keeps_traces and jax.config.jax_enable_compilation_cache  # type: ignore[attr-defined]
+    # A host that skipped a step which the others take could leave them waiting.
+    if not is_wanted or jax.distributed.is_initialized() or algo.backend.uses_kernels:
         return Kept()
-    fixed = {name: value for name, value in vars(algo.declared).items() if name not in dict(inputs)}
+    if (fixed := fixed_settings(algo)) is None:
+        return Kept()
     variables = sorted(x for x in os.environ.items() if x[0].startswith(("JAX_", "XLA_", "FLAX_")))
     running = algo.backend.name, hardware.trace_settings(), variables
     return Kept(_code()).under(algo.name, fixed, inputs, running, env=algo.env)
+
+
+def _folder() -> Path:
+    return platformdirs.user_cache_path("jaxrl") / "traces"
 
 
 def _is_named(env: Env) -> bool:

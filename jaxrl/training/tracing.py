@@ -51,6 +51,7 @@ class TracedAlgorithm:
         self.metric_names = {name: name in episode_metrics(algo.env) for name in metrics}
         self.quantities = blocks.quantities(metrics)
         self.parameters = sum(leaf.size for leaf in jax.tree.leaves(self.state.params))
+        self.block_length = functools.cache(self._block_length)
         self.carry = jax.eval_shape(self.start, *self.inputs)
 
     @functools.cached_property
@@ -75,7 +76,7 @@ class TracedAlgorithm:
 
         return jax.tree.map(wrap, state, self.state)
 
-    def block_length(self, members: int) -> int:
+    def _block_length(self, members: int) -> int:
         """Updates in a block, for a group of this many members."""
         if self.algo.env.host:
             # The host cannot take a block's steps a second time.

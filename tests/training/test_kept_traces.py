@@ -1,11 +1,13 @@
 import sys
 import time
 import types
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import jaxrl
+from jaxrl import caches, cli
 from jaxrl.envs.make import make_env
 from jaxrl.options.run import RunSettings
 from jaxrl.training import kept_traces, tracing
@@ -16,7 +18,8 @@ from tests.training.common import SMALL, small_ppo, train
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(kept_traces, "_folder", tmp_path)
+    monkeypatch.setattr(caches, "keeps_traces", True)
+    monkeypatch.setattr(kept_traces, "_folder", lambda: tmp_path)
     monkeypatch.setattr(kept_traces, "_code", lambda: "one release")
     tracing._TRACED.clear()
     yield tmp_path
@@ -36,7 +39,7 @@ def test_a_kept_program_trains_the_same_with_no_trace_of_its_update(folder, monk
         patch.setattr(tracing.TracedAlgorithm, "_update", property(lambda _: pytest.fail("traced again")))
         again = train(seeds=2)
     tracing._TRACED.clear()
-    monkeypatch.setattr(kept_traces, "_folder", None)
+    monkeypatch.setattr(caches, "keeps_traces", False)
     plain = train(small_ppo(), seeds=2)
     for run in (first, again):
         np.testing.assert_array_equal(run.returns, plain.returns)
@@ -67,6 +70,20 @@ def test_nothing_is_kept_of_a_users_code(folder):
     assert key_of("tests.toys:Clock") is None
     assert key_of(learning_rate=lambda steps: 1e-3) is None
     assert kept_traces.Kept("key").under(env=make_env(Clock())).key is None
+    algo = jaxrl.ppo("CartPole-v1")
+    assert kept_traces.kept_for(algo, ()).key
+    for name in "init", "update", "policy":
+        assert kept_traces.kept_for(algo._replace(**{name: lambda state: state}), ()).key is None
+
+
+def test_only_the_command_as_a_whole_process_keeps_traces(folder, monkeypatch):
+    monkeypatch.setattr(caches, "keeps_traces", False)
+    monkeypatch.setattr(cli, "gc", mock.Mock())
+    monkeypatch.setattr(sys, "argv", ["jaxrl", "list"])
+    assert cli.main() == 0 and key_of() is None
+    with pytest.raises(SystemExit):
+        cli.run()
+    assert key_of()
 
 
 def test_an_edit_to_any_loaded_module_changes_the_digest(tmp_path, monkeypatch):
