@@ -28,26 +28,18 @@ WORK = {
 }
 # Their own sizes would take twenty times as long.
 NARROW = {"hidden_sizes": (64, 64), "batch_size": 128}
-# These learn sooner than the defaults, but miss some known answers. They make the first row.
-SOONER: dict[str, dict[str, Any]] = {
-    **{name: {"n_step": 3, "layer_norm": True} for name in ("sac", "td3", "ddpg")},
-    "a2c": {"layer_norm": True, "max_grad_norm": None, "learning_rate": 1e-3}
-    | {"gae_lambda": 0.95, "entropy_coefficient": 0.001},
-}
 
 _HARD = {"soft_bounds": False, "scale_steps": None}
 _CLIPPED = _HARD | {"observation_clip": 10.0, "reward_clip": 10.0}
 _PLAIN_A2C = {"max_grad_norm": 0.5, "layer_norm": False, "gae_lambda": 1.0, "learning_rate": 7e-4}
 EARLIER: dict[str, dict[str, Any]] = {
-    "ppo": _CLIPPED,
+    "ppo": _CLIPPED | {"learning_rate": 1e-3},
     "a2c": _CLIPPED | _PLAIN_A2C | {"entropy_coefficient": 0.01},
     "trpo": _CLIPPED,
     "cem": {"soft_bounds": False},
     "pqn": {"max_grad_norm": 10.0},
     "dqn": PLAIN | RAW | {"max_grad_norm": 10.0, "learning_rate": 1e-3, "target_period": 100},
-    "sac": PLAIN,
-    "td3": PLAIN,
-    "ddpg": PLAIN,
+    **dict.fromkeys(("sac", "td3", "ddpg"), PLAIN),
 }
 
 _HELD = {"num_envs": 1, "final_rate_fraction": 1.0}
@@ -91,7 +83,7 @@ def random_return(task: str) -> float:
 def main(*names: str) -> None:
     for name in names or WORK:
         sides = {
-            "now": SOONER.get(name, {}),
+            "now": {},
             "0.2.0": EARLIER[name],
             "Stable-Baselines3": STABLE_BASELINES.get(name),
         }

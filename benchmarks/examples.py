@@ -9,11 +9,11 @@ from pathlib import Path
 
 import jaxrl
 
-_SMALL = {"hidden_sizes": (64, 64), "learning_starts": 500, "batch_size": 64}
+_SMALL = {"hidden_sizes": (64, 64), "learning_starts": 500, "batch_size": 64, "layer_norm": False}
 # Each example's base, environment and budget, and the settings of both.
 CASES = {
-    "kl_ppo": ("ppo", "Acrobot-v1", 200_000, {}),
-    "rnd": ("ppo", "DeepSea-bsuite", 200_000, {"env_kwargs": {"size": 12}}),
+    "kl_ppo": ("ppo", "Acrobot-v1", 200_000, {"learning_rate": 1e-3}),
+    "rnd": ("ppo", "DeepSea-bsuite", 200_000, {"env_kwargs": {"size": 12}, "learning_rate": 1e-3}),
     "droq": ("sac", "Pendulum-v1", 2000, _SMALL),
     "tqc": ("sac", "Pendulum-v1", 8000, _SMALL),
     "expected_sarsa": ("pqn", "CartPole-v1", 200_000, {}),

@@ -13,11 +13,11 @@ import jax
 import jax.numpy as jnp
 
 import jaxrl
-from jaxrl.benchmarking.workloads import PLAIN_DQN, RAW
+from jaxrl.benchmarking.workloads import PLAIN, RAW
 
 # Small networks and batches, so that the buffer's cost cannot hide behind the learner's.
 SMALL: dict[str, Any] = {"preset": False, "hidden_sizes": (16,), "batch_size": 32, "learning_starts": 0}
-SMALL |= PLAIN_DQN | RAW
+SMALL |= PLAIN | RAW
 CAPACITIES = 1000, 1_000_000
 
 

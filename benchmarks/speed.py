@@ -16,12 +16,18 @@ from jaxrl.benchmarking.isolation import isolated
 from jaxrl.benchmarking.workloads import WORKLOADS
 
 
-def race(name: str, sides: list[str], rounds: int) -> list[dict[str, object]]:
+def machine_rate() -> float:
+    from benchmarks import products
+
+    return products.machine_rate()
+
+
+def race(name: str, sides: list[str], rounds: int, rate: float) -> list[dict[str, object]]:
     from benchmarks import products
     from jaxrl.benchmarking.race import race
 
     rows = race(WORKLOADS[name], sides, rounds)
-    most_steps = products.machine_rate() / products.operations_per_step(WORKLOADS[name])
+    most_steps = rate / products.operations_per_step(WORKLOADS[name])
     return [row | {"products": f"{row['steps_per_second'] / most_steps:.0%}"} for row in rows]
 
 
@@ -41,8 +47,10 @@ def main() -> None:
     if not (names := [name for name in WORKLOADS if name.startswith(tuple(flags.workloads))]):
         parser.error("no workload has that name")
     print(isolated(records.machine))
+    rate = isolated(machine_rate)
+    print(f"Large matrix products run at {rate / 1e9:.0f} GFLOP/s.")
     for name in names:
-        rows = isolated(race, name, flags.sides, flags.rounds)
+        rows = isolated(race, name, flags.sides, flags.rounds, rate)
         print(records.as_text(pd.DataFrame({"workload": name, **row} for row in rows)), flush=True)
 
 

@@ -16,5 +16,5 @@ class DropoutCritic(nn.Module):
 
 
 def droq(env, **settings):
-    paper = {"gradient_steps": 20, "policy_delay": 20, "actor_objective": "mean", "preset": False}
-    return jaxrl.sac(env, critic=DropoutCritic(), **paper | settings)
+    paper = {"gradient_steps": 20, "policy_delay": 20, "actor_objective": "mean", "layer_norm": False}
+    return jaxrl.sac(env, critic=DropoutCritic(), **{"preset": False} | paper | settings)

@@ -11,6 +11,7 @@ class TQCSettings(jaxrl.sac.settings_class):
     num_quantiles: int = jaxrl.setting(25, "Outputs of each critic.", at_least=2)
     dropped: int = jaxrl.setting(2, "The largest quantiles left out of a target, per critic.", at_least=0)
     num_critics: int = 5
+    layer_norm: bool = False
     huber_delta: float = 1.0
     actor_objective = "mean"
 

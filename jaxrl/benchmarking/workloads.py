@@ -6,8 +6,8 @@ import jaxrl
 
 # The peers do not normalise unless asked.
 RAW = {"normalize_observations": False, "normalize_rewards": False}
-PLAIN_DQN = {"n_step": 1, "layer_norm": False}
-"""As the paper and the peers have it."""
+PLAIN = {"n_step": 1, "layer_norm": False}
+"""The off-policy methods as the papers and the peers have them."""
 _HIDDEN = (256, 256)
 # Rejax's sampling slows with the buffer's capacity, so it is small.
 _REPLAY = {"buffer_size": 10_000, "learning_rate": 1e-3}
@@ -59,14 +59,14 @@ def ppo(
 
 def sac(updates: Sizes, seeds: Sizes = (1, 1)) -> Workload:
     both = _REPLAY | {"num_envs": 1, "batch_size": 256}
-    ours = both | {"hidden_sizes": _HIDDEN, "learning_starts": 0}
+    ours = both | PLAIN | {"hidden_sizes": _HIDDEN, "learning_starts": 0}
     theirs = both | {"hidden_layer_sizes": _HIDDEN, "fill_buffer": 0, "polyak": 0.995}
     return Workload("sac", "Pendulum-v1", ours, theirs, updates, seeds)
 
 
 def td3(updates: Sizes, seeds: Sizes = (1, 1)) -> Workload:
     both = _REPLAY | {"num_envs": 1, "batch_size": 256, "policy_delay": 2}
-    ours = both | {"hidden_sizes": _HIDDEN, "learning_starts": 0}
+    ours = both | PLAIN | {"hidden_sizes": _HIDDEN, "learning_starts": 0}
     relu = {"activation": "relu"}
     theirs = both | {"actor_kwargs": relu, "critic_kwargs": {**relu}, "fill_buffer": -1, "polyak": 0.995}
     return Workload("td3", "Pendulum-v1", ours, theirs, updates, seeds)
@@ -75,7 +75,7 @@ def td3(updates: Sizes, seeds: Sizes = (1, 1)) -> Workload:
 def dqn(updates: Sizes, seeds: Sizes = (1, 1)) -> Workload:
     """Double DQN, 64x64, with one gradient step for each step of all the environments."""
     both = _REPLAY | {"num_envs": 8, "batch_size": 64, "max_grad_norm": 10.0}
-    ours = both | RAW | PLAIN_DQN | {"num_steps": 1, "learning_starts": 0, "target_period": 1, "tau": 0.01}
+    ours = both | RAW | PLAIN | {"num_steps": 1, "learning_starts": 0, "target_period": 1, "tau": 0.01}
     theirs = both | {"agent_kwargs": {"activation": "relu"}, "fill_buffer": -1, "polyak": 0.99}
     return Workload("dqn", "CartPole-v1", ours, theirs, updates, seeds)
 

@@ -17,16 +17,16 @@ from jaxrl.settings import shared
 
 class A2CSettings(shared.PolicyGradientSettings):
     value_coefficient: float = 0.5
-    entropy_coefficient: float = 0.0
+    entropy_coefficient: float = 0.002
     gamma: float = 0.99
-    gae_lambda: float = 1.0
+    gae_lambda: float = 0.9
     normalize_advantages: bool = False
     scale_steps: float | None = 50_000.0
     num_epochs: int = 1
     num_minibatches: int = 1
     target_kl: float | None = None
     learning_rate: float = 2e-3
-    max_grad_norm: float | None = 0.5
+    max_grad_norm: float | None = None
     decay_steps: float | None = None
     final_rate_fraction: float = 0.05
     torso: shared.Torso = "mlp"
@@ -34,7 +34,7 @@ class A2CSettings(shared.PolicyGradientSettings):
     channels: tuple[int, ...] = (16,)
     channel_axis: shared.ChannelAxis = "auto"
     activation: shared.Activation = "tanh"
-    layer_norm: bool = False
+    layer_norm: bool = True
     precision: shared.Precision = "default"
     shared_torso: bool = False
     initial_log_std: float = -0.5

@@ -39,7 +39,7 @@ class PPOSettings(PolicyGradientSettings):
     num_epochs: int = 4
     num_minibatches: int = 4
     target_kl: float | None = None
-    learning_rate: float = 1e-3
+    learning_rate: float = 3e-3
     max_grad_norm: float | None = 0.5
     decay_steps: float | None = None
     final_rate_fraction: float = 0.05

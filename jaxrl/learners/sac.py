@@ -47,7 +47,7 @@ class SACSettings(shared.CriticSettings, shared.ActorSettings):
     channels: tuple[int, ...] = (16,)
     channel_axis: shared.ChannelAxis = "auto"
     activation: shared.Activation = "relu"
-    layer_norm: bool = False
+    layer_norm: bool = True
     precision: shared.Precision = "default"
     initial_log_std: float = 0.0
     gsde: bool = False

@@ -51,7 +51,7 @@ class TD3Settings(shared.CriticSettings):
     channels: tuple[int, ...] = (16,)
     channel_axis: shared.ChannelAxis = "auto"
     activation: shared.Activation = "relu"
-    layer_norm: bool = False
+    layer_norm: bool = True
     precision: shared.Precision = "default"
 
 

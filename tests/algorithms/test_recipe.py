@@ -17,7 +17,7 @@ from tests.toys import Clock, assert_close
 
 SMALL = {"num_envs": 4, "num_steps": 8, "hidden_sizes": (4,), "preset": False}
 # Traced settings change the result of this one compiled program, in which all of them are active.
-ACTIVE = {"learning_rate": 0.03, "decay_steps": 100, "num_epochs": 2, "target_kl": 1.0}
+ACTIVE = {"max_grad_norm": 0.5, "learning_rate": 0.03, "decay_steps": 100, "num_epochs": 2, "target_kl": 1.0}
 TRACED = {
     "gamma": 0.5,
     "gae_lambda": 0.5,

@@ -4,11 +4,13 @@ import jaxrl
 
 
 def q_value(algo, state, observation):
-    """The critics' mean at the middle action, written out: one ReLU layer and a linear one."""
+    """The critics' mean at the middle action, written out: one normalised ReLU layer and a linear one."""
     critics = state.params["critic"]["params"]
-    hidden, last = critics["torso"]["Dense_0"], critics["Dense_0"]
+    hidden, norm, last = critics["torso"]["Dense_0"], critics["torso"]["LayerNorm_0"], critics["Dense_0"]
     inputs = jnp.concatenate([observation, jnp.zeros(2)])
-    features = jnp.maximum(jnp.einsum("i,cij->cj", inputs, hidden["kernel"]) + hidden["bias"], 0)
+    sums = jnp.einsum("i,cij->cj", inputs, hidden["kernel"]) + hidden["bias"]
+    standard = (sums - sums.mean(1, keepdims=True)) / jnp.sqrt(sums.var(1, keepdims=True) + 1e-6)
+    features = jnp.maximum(standard * norm["scale"] + norm["bias"], 0)
     return jnp.mean(jnp.einsum("cj,cjk->ck", features, last["kernel"]) + last["bias"])
 
 

@@ -73,7 +73,8 @@ def test_a_ppo_update_equals_the_paper_s(space, options, stops):
 
 @both_spaces
 def test_two_a2c_updates_equal_the_paper_s(space):
-    learner = learners.a2c(OBSERVATIONS, space, hidden_sizes=(3,), learning_rate=0.01)
+    paper = {"layer_norm": False, "gae_lambda": 1.0, "max_grad_norm": 0.5, "entropy_coefficient": 0.0}
+    learner = learners.a2c(OBSERVATIONS, space, hidden_sizes=(3,), learning_rate=0.01, **paper)
     state, update, direction = start(learner), jax.jit(learner.update), reference.rmsprop()
     params, rows = state.params, [np.arange(np.prod(STEPS))]
     # RMSProp's first step hides the gradient's size; its second shows it.
