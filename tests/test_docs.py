@@ -59,6 +59,7 @@ def test_examples_run(page, names, monkeypatch):
         assert "episode_return" in wandb.init().__enter__().log.call_args.args[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
 def test_notebooks_run_at_a_small_size(notebook, names):
     for cell in cells_of(notebook):

@@ -46,6 +46,7 @@ def actions_of(run):
 
 
 @pytest.mark.parametrize("name", ["ppo", "a2c", "trpo", "pqn"])
+@pytest.mark.slow
 @pytest.mark.usefixtures("optimized")
 def test_a_gamble_is_taken_only_if_it_pays(name):
     """Action 1 pays 1, but once in 2,000 steps it loses: 5,000, or only 500."""
@@ -97,6 +98,7 @@ def test_only_a_scale_that_stands_out_is_remembered_and_not_for_ever():
 
 @pytest.mark.parametrize(("low", "high", "best"), [(5, np.inf, 7), (-100, -5, -7)])
 @pytest.mark.parametrize("name", ["ppo", "a2c", "trpo", "cem"])
+@pytest.mark.slow
 @pytest.mark.usefixtures("optimized")
 def test_the_best_action_is_found_near_a_bound(name, low, high, best):
     env = Bandit(lambda key, action: -((action[0] - best) ** 2), spaces.Box(low, high, (1,)))

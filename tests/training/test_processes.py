@@ -12,6 +12,8 @@ import jaxrl
 from tests.toys import assert_close
 from tests.training.common import SMALL, SMALL_FLAGS, assert_identical, command, finish, train
 
+pytestmark = pytest.mark.slow
+
 PPO = ["train", "ppo", "CartPole-v1", *SMALL_FLAGS, "--normalize-observations", "--quiet"]
 FOUR = {"JAX_NUM_CPU_DEVICES": "4"}
 
