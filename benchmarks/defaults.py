@@ -96,7 +96,11 @@ def main(*names: str) -> None:
             task: (random_return(task), max(float(own[task].returns.max()) for own in runs.values()))
             for task in WORK[name][0]
         }
-        print(f"{name}, scored over {ranges}\n{jaxrl.compare(runs, ranges=ranges)}", flush=True)
+        table = jaxrl.compare(runs, ranges=ranges).table()
+        # Where no seed beats random actions, the scale would be upside down.
+        is_scored = all(low < high for low, high in ranges.values())
+        shown = table if is_scored else table[WORK[name][0]]
+        print(f"{name}, over {ranges}\n{shown.round(2).to_string()}", flush=True)
 
 
 if __name__ == "__main__":
