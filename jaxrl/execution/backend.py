@@ -13,7 +13,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxrl import hardware
 from jaxrl.errors import ConfigError, find_name
-from jaxrl.execution import plain, xla
+from jaxrl.execution import xla
 from jaxrl.execution.kernels import descent, rows, verdicts
 from jaxrl.execution.kernels.code import Untranslatable
 from jaxrl.execution.kernels.forms import FORMS, Choice
@@ -38,7 +38,6 @@ class Backend:
     """Whether all rows of a batch must use the same weights."""
 
     map_rows = staticmethod(xla.map_rows)
-    map_steps = staticmethod(xla.map_steps)
     scan_rows = staticmethod(xla.scan_rows)
     scan_sums = staticmethod(xla.scan_sums)
     play_rows = staticmethod(xla.play_rows)
@@ -60,9 +59,6 @@ class Fused(Backend):
     def map_rows(self, function: Callable, batch: ArrayTree) -> Any:
         fused = self._attempt("values", rows.map_rows, function, batch)
         return xla.map_rows(function, batch) if fused is None else fused
-
-    def map_steps(self, *args: Any) -> Any:
-        return functools.partial(plain.map_steps, map_rows=self.map_rows)(*args)
 
     def scan_rows(self, *args: Any) -> Any:
         return self._attempt("rollout", rows.scan_rows, *args) or xla.scan_rows(*args)

@@ -20,21 +20,6 @@ def map_rows(function: Callable, batch: ArrayTree) -> Any:
     return jax.vmap(function)(batch)
 
 
-def map_steps(
-    function: Callable,
-    seen: Array,
-    next_seen: Array,
-    more: ArrayTree,
-    stride: int,
-    map_rows: Callable = map_rows,
-) -> tuple[Array, Any, Array]:
-    """`function(seen, more) -> (value, rest)` for each row, and then the value of `next_seen`.
-
-    That is mostly what is `seen` `stride` rows later, so a fast form need not value it again.
-    """
-    return map_rows(lambda row: (*function(row[0], row[2]), function(*row[1:])[0]), (seen, next_seen, more))
-
-
 def scan_rows(step: Callable, carry: ArrayTree, inputs: ArrayTree) -> Any:
     """`step(carry, input) -> (carry, output)` for each row, over time-major `inputs`."""
     return jax.lax.scan(jax.vmap(step), carry, inputs)

@@ -12,7 +12,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxrl import hardware
-from jaxrl.execution import plain, shards
+from jaxrl.execution import shards
 from jaxrl.execution.across import any_at_all
 from jaxrl.execution.plain import Metrics, RowLoss
 from jaxrl.execution.plain import scan_sums as scan_sums
@@ -22,7 +22,6 @@ from jaxrl.execution.products import with_fast_products
 CPU_PIECE_ROWS = 512
 # Larger, because each piece's stored activations are copied out for every product.
 _LINEARIZED_PIECE_ROWS = 2048
-_FEWEST_SKIPPED_PIECES, _FEWEST_SKIPPED_NUMBERS = 16, 2**14
 _STEPS_BETWEEN_CHECKS = 25
 _PLAYED_BYTES, _FEWEST_PLAYED = 2**17, 16
 
@@ -38,33 +37,6 @@ def map_rows(function: Callable, batch: ArrayTree) -> Any:
     """`jax.vmap(function)(batch)`."""
     results = shards.gather(jax.lax.map(jax.vmap(function), shards.own_part(split_rows(batch)[0])))
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[: _size(batch)], results)
-
-
-def map_steps(function: Callable, seen: Array, next_seen: Array, more: ArrayTree, stride: int) -> tuple:
-    """On a CPU, the rows that need a value of their own go to the front, and the other pieces are skipped."""
-    size = len(seen)
-    # An accelerator would wait for the host at each piece, and a small batch would not repay the compiling.
-    if not hardware.is_cpu() or size <= max(CPU_PIECE_ROWS, stride) or seen.size < _FEWEST_SKIPPED_NUMBERS:
-        return plain.map_steps(function, seen, next_seen, more, stride, map_rows)
-    value, rest = map_rows(lambda row: function(*row), (seen, more))
-    differs = (next_seen[:-stride] != seen[stride:]).reshape(size - stride, -1).any(1)
-    differs = jnp.pad(differs, (0, stride), constant_values=True)
-    count = max(math.ceil(size / CPU_PIECE_ROWS), _FEWEST_SKIPPED_PIECES)
-    places, slots = jnp.cumsum(differs) - 1, count * math.ceil(size / count)
-    rows = (
-        jnp.zeros(slots, jnp.int32).at[jnp.where(differs, places, slots)].set(jnp.arange(size), mode="drop")
-    )
-
-    def compute(piece: tuple[Array, Array]) -> Array:
-        first, own = piece
-        return jax.lax.cond(
-            any_at_all(first <= places[-1]),
-            lambda: jax.vmap(function)(*take_rows((next_seen, more), own))[0],
-            lambda: jnp.zeros(len(own), value.dtype),
-        )
-
-    fresh = jax.lax.map(compute, (jnp.arange(0, slots, slots // count), rows.reshape(count, -1))).ravel()
-    return value, rest, jnp.where(differs, take_rows(fresh, jnp.maximum(places, 0)), jnp.roll(value, -stride))
 
 
 def scan_rows(step: Callable, carry: ArrayTree, inputs: ArrayTree) -> Any:

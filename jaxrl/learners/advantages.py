@@ -47,14 +47,12 @@ def estimate_advantages(
 ) -> Sample:
     """Samples, `[num_steps * num_envs, ...]`, with GAE advantages and TD(lambda) targets."""
 
-    def score(observation: Array, action: Array) -> tuple[Array, Array]:
-        distribution, value = forward(params, observation)
-        return value, distribution.log_prob(action)
+    def score(row: Rollout) -> tuple[Array, Array, Array]:
+        distribution, value = forward(params, row.observation)
+        return distribution.log_prob(row.action), value, forward(params, row.next_observation)[1]
 
-    rows, num_envs = batch.flatten(), batch.reward.shape[1]
-    value, log_prob, next_value = settings.backend.map_steps(
-        score, rows.observation, rows.next_observation, rows.action, num_envs
-    )
+    rows = batch.flatten()
+    log_prob, value, next_value = settings.backend.map_rows(score, rows)
     advantage = gae_of(batch, value, next_value, settings).ravel()
     return Sample(rows.observation, rows.action, log_prob, value, advantage, advantage + value)
 

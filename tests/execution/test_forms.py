@@ -46,24 +46,6 @@ def test_map_rows_keeps_every_row_in_order(size):
     assert_close(result, (2 * batch["x"], batch["y"][:, 1]))
 
 
-def test_map_steps_values_each_next_observation_however_many_episodes_end():
-    rng, size, stride = np.random.default_rng(0), 2 * CPU_PIECE_ROWS + 7, 5
-    seen = rng.normal(size=(size, 16)).astype(np.float32)
-    ends = rng.random((4, size, 16)) < np.array([0, 0.001, 0.05, 1])[:, None, None]
-    next_seen = np.roll(seen, -stride, 0) + ends
-
-    def total(scale, next_seen):
-        values = xla.map_steps(lambda x, _: (scale * x.sum(), ()), seen, next_seen, (), stride)[2]
-        return values.sum(), values
-
-    function = jax.grad(total, has_aux=True)
-    assert "cond" in str(jax.make_jaxpr(total)(2.0, next_seen[0]))
-    gradients, values = jax.jit(jax.vmap(function, (None, 0)))(2.0, next_seen)
-    assert_close(gradients, next_seen.sum((1, 2)), atol=1e-2)
-    assert_close(values, 2 * next_seen.sum(2), atol=1e-5)
-    assert_close(jax.jit(function)(2.0, next_seen[1])[1], values[1], atol=1e-5)
-
-
 def test_padding_does_not_poison_a_loss_that_is_undefined_at_zero():
     def loss(scale, row):
         return scale * jnp.log(row), {}
@@ -114,9 +96,6 @@ def descend(on, weights, batch):
 MIXER = np.float32([[0.5, -1, 0], [1, 0.3, 0], [0, 0.2, 1]])
 FORMS = {
     "map_rows": lambda on, w, b: on.map_rows(lambda row: row["x"] @ w, b),
-    "map_steps": lambda on, w, b: on.map_steps(
-        lambda x, y: (x @ w[:, 0], x[0] * y), b["x"], jnp.maximum(jnp.roll(b["x"], -3, 0), -1), b["y"], 3
-    ),
     "scan_rows": lambda on, w, b: on.scan_rows(walk, b["x"], jnp.stack([b["x"], -b["x"]])),
     "scan_sums": lambda on, w, b: on.scan_sums(halve, b["y"][:, 0], b["x"].T, reverse=True),
     "play_rows": lambda on, w, b: on.play_rows(
