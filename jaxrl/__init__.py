@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from jaxrl.training.run_folder import load
     from jaxrl.training.train import resume, train
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 
 # Names load on first use, so that `jaxrl --help` does not wait for JAX.
 _SUBPACKAGES = ("collectors", "envs", "learners", "networks", "ops", "testing", "wrappers")
