@@ -67,6 +67,7 @@ class Algorithm(NamedTuple):
     rebuild: Callable[..., "Algorithm"]
     """(**options) -> the same algorithm with those options changed."""
     scheduled: tuple[str, ...] = ()
+    is_one_descent: bool = False
 
     @property
     def settings(self) -> dict[str, Any]:

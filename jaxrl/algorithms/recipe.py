@@ -120,6 +120,7 @@ class Recipe:
             parts=tuple(parts),
             rebuild=functools.partial(self, adapted, preset=preset, backend=backend, **read, **options),
             scheduled=tuple(schedules),
+            is_one_descent=learner.is_one_descent,
         )
 
     def variant(

@@ -7,7 +7,11 @@ own part of the environments or rows, and then swaps results. Elsewhere these do
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
+
+from jaxrl import hardware
+from jaxrl.jaxprs import is_key
 
 AXIS = "rows"
 
@@ -33,6 +37,20 @@ def own_part(tree: Any, axis: int = 0) -> Any:
 def gather(tree: Any, axis: int = 0) -> Any:
     """The parts of all devices, joined again."""
     return tree if count() == 1 else jax.lax.all_gather(tree, AXIS, axis=axis, tiled=True)
+
+
+def together(tree: Any) -> Any:
+    """`tree`, of which no leaf is ready before all are.
+
+    On a CPU, XLA lets an exchange overlap an earlier loop that it does not depend on. Cores can then wait in
+    different exchanges for ever. Its `optimization_barrier` is gone by the time that it orders them.
+    """
+    if count() == 1 or not hardware.is_cpu():
+        return tree
+    arrays = [jax.random.key_data(leaf) if is_key(leaf) else leaf for leaf in jax.tree.leaves(tree)]
+    firsts = sum(array.ravel()[:1].astype(jnp.float32).sum() for array in arrays)
+    always = jax.lax.bitcast_convert_type(firsts, jnp.int32) | 1 != 0
+    return jax.tree.map(lambda leaf: jnp.where(always, leaf, jnp.zeros_like(leaf)), tree)
 
 
 def total(tree: Any) -> Any:

@@ -36,7 +36,9 @@ def take_rows(batch: Any, rows: Array) -> Any:
 def map_rows(function: Callable, batch: ArrayTree) -> Any:
     """`jax.vmap(function)(batch)`."""
     results = shards.gather(jax.lax.map(jax.vmap(function), shards.own_part(split_rows(batch)[0])))
-    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[: _size(batch)], results)
+    return jax.tree.map(
+        lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[: _size(batch)], shards.together(results)
+    )
 
 
 def scan_rows(step: Callable, carry: ArrayTree, inputs: ArrayTree) -> Any:
@@ -44,7 +46,7 @@ def scan_rows(step: Callable, carry: ArrayTree, inputs: ArrayTree) -> Any:
     if _size(carry) % shards.count():
         return scan(carry, inputs)
     carry, outputs = scan(shards.own_part(carry), shards.own_part(inputs, axis=1))
-    return shards.gather(carry), shards.gather(outputs, axis=1)
+    return shards.together((shards.gather(carry), shards.gather(outputs, axis=1)))
 
 
 def play_rows(step: Callable, carry: ArrayTree, fixed: ArrayTree, length: int, is_alive: Callable) -> Any:

@@ -46,6 +46,8 @@ class Learner(NamedTuple):
     """What the collector acts with, where that is not the policy."""
     minibatches: int = 1
     """Into how many parts most of an update's work cuts its batch."""
+    is_one_descent: bool = False
+    """Whether each pass over the batch needs the result of the one before."""
 
 
 def make_learner(
@@ -93,4 +95,4 @@ def extend(learner: Learner, update: Update, state: type[LearnerState] | None, i
         # A default such as 1.0 must be an array from the start, or the first update would change its type.
         return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), whole)
 
-    return learner._replace(init=init_state, update=functools.partial(update, learner))
+    return learner._replace(init=init_state, update=functools.partial(update, learner), is_one_descent=False)

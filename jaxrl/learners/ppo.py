@@ -154,4 +154,4 @@ def ppo(
     learner = make_learner(
         init, step, module, settings, state=PPOState, check=check, given=changes, unused=unused
     )
-    return learner._replace(minibatches=settings.num_minibatches)
+    return learner._replace(minibatches=settings.num_minibatches, is_one_descent=True)

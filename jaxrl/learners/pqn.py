@@ -125,4 +125,6 @@ def pqn(
     learner = make_learner(
         init, step, q.explorer, settings, state=PQNState, check=check, given=changes, unused=unused
     )
-    return learner._replace(policy_params=q.explorer_params, minibatches=settings.num_minibatches)
+    return learner._replace(
+        policy_params=q.explorer_params, minibatches=settings.num_minibatches, is_one_descent=True
+    )

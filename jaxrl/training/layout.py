@@ -134,6 +134,9 @@ def choose_meshes(cohorts: Sequence[Cohort], parameters: Sequence[int], devices:
             if jax.process_count() > 1:
                 # Programs that exchange results across hosts could wait for each other.
                 count = count if len(cohorts) == 1 else 1
+            elif devices is None and on_cpu and not cohort.algo.is_one_descent:
+                # Cores can reach two independent exchanges in different orders, and then wait for ever.
+                count = 1
             elif devices is None:
                 work = rows * weights // (_WORK_PER_CORE if on_cpu else _WORK_PER_ACCELERATOR)
                 count = max(

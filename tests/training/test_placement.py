@@ -64,3 +64,12 @@ def test_a_container_s_limit_counts(line, file, tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
     monkeypatch.setattr(memory, "_GROUPS", tmp_path)
     assert memory.capacity(None) == GIB
+
+
+@pytest.mark.parametrize(("name", "devices", "cores"), [("ppo", None, 2), ("trpo", None, 1), ("trpo", 2, 2)])
+def test_cores_share_a_run_unasked_only_if_its_exchanges_come_in_turn(
+    name, devices, cores, eight_cards, monkeypatch
+):
+    monkeypatch.setattr(layout, "available_devices", lambda _: [Card(id=x, platform="cpu") for x in (0, 1)])
+    job = plan(getattr(jaxrl, name)("CartPole-v1", preset=False, num_envs=1024), RunSettings(), None)
+    assert layout.choose_meshes(job.cohorts, [10**5], devices)[0].devices.size == cores
