@@ -3,7 +3,7 @@
     python -m benchmarks.interfaces [ALGORITHM ...]
 
 Raw is a Python loop over `jax.jit(algo.update)`. It sets the budget, of about two seconds. The command's
-column is its whole process, with the compilation cache that `train` left. For PPO it also times
+column is its whole process, which compiles a program of its own. For PPO it also times
 what follows training.
 """
 
