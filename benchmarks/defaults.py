@@ -82,11 +82,7 @@ def random_return(task: str) -> float:
 
 def main(*names: str) -> None:
     for name in names or WORK:
-        sides = {
-            "now": {},
-            "0.2.0": EARLIER[name],
-            "Stable-Baselines3": STABLE_BASELINES.get(name),
-        }
+        sides = {"now": {}, "0.2.0": EARLIER[name], "Stable-Baselines3": STABLE_BASELINES.get(name)}
         runs = {
             side: {task: train(name, task, settings) for task in WORK[name][0]}
             for side, settings in sides.items()

@@ -16,8 +16,7 @@ SHARED = {"learning_rate": 3e-4, "batch_size": 256, "buffer_size": 1_000_000, "l
 def ours(algorithm: str, steps: int, seed: int) -> float:
     import jaxrl
 
-    options = {"hidden_sizes": (256, 256), "final_rate_fraction": 1.0, "layer_norm": False}
-    options |= SHARED
+    options = {"hidden_sizes": (256, 256), "final_rate_fraction": 1.0, "layer_norm": False, **SHARED}
     algo = getattr(jaxrl, algorithm)(f"gymnasium/{ENV}", preset=False, **options)
     return jaxrl.train(algo, steps, seed=seed, eval_episodes=EPISODES, progress=False).returns[0]
 

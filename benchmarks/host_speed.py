@@ -50,8 +50,7 @@ def settings(case: Case) -> tuple[dict[str, Any], dict[str, Any]]:
     """Ours and the peers'. They are the peers' defaults, or the papers' for Atari."""
     steps = case.steps // case.num_envs
     if case.algorithm in ("sac", "td3"):
-        own = {"hidden_sizes": (256, 256), "batch_size": 256, "learning_starts": 256}
-        own |= {"layer_norm": False}
+        own = {"hidden_sizes": (256, 256), "batch_size": 256, "learning_starts": 256, "layer_norm": False}
         return own, {"policy_kwargs": {"net_arch": [256, 256]}, "batch_size": 256, "learning_starts": 0}
     if case.algorithm == "dqn":
         shared = {"batch_size": 32, "buffer_size": 10_000}

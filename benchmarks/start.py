@@ -13,11 +13,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 from unittest import mock
 
 import jaxrl
+from benchmarks.interfaces import seconds
 from jaxrl.training.population import Population
 
 JOBS = [("ppo", "CartPole-v1"), ("sac", "Pendulum-v1"), ("dqn", "Acrobot-v1"), ("trpo", "Reacher-misc")]
@@ -54,12 +55,6 @@ def seconds_to_start(
         except _Started:
             return time.perf_counter() - began
     raise AssertionError("It never asked for an update.")
-
-
-def seconds(call: Callable[[], Any]) -> float:
-    began = time.perf_counter()
-    call()
-    return time.perf_counter() - began
 
 
 def median(values: Iterable[float]) -> str:
